@@ -1,0 +1,73 @@
+"""A training debugger for transformers.
+
+Names load on first use, so that reading a log imports neither torch nor transformers.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import GaugeboardError, GaugeboardWarning, LogError, UsageError
+
+if TYPE_CHECKING:
+    from .board import Board
+    from .dashboard.figure import plot
+    from .dashboard.report import report
+    from .diagnosis import Finding, diagnose
+    from .flight import FlightRecorder, replay
+    from .log.reader import load
+    from .log.run import Run
+    from .precision.survey import check
+    from .statistics.masked import masked_mean, masked_var, masked_whiten
+    from .verification import verify
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Board",
+    "Finding",
+    "FlightRecorder",
+    "GaugeboardError",
+    "GaugeboardWarning",
+    "LogError",
+    "Run",
+    "UsageError",
+    "check",
+    "diagnose",
+    "load",
+    "masked_mean",
+    "masked_var",
+    "masked_whiten",
+    "plot",
+    "replay",
+    "report",
+    "verify",
+]
+
+_HOMES = {
+    "Board": ".board",
+    "Finding": ".diagnosis",
+    "FlightRecorder": ".flight",
+    "Run": ".log.run",
+    "check": ".precision.survey",
+    "diagnose": ".diagnosis",
+    "load": ".log.reader",
+    "masked_mean": ".statistics.masked",
+    "masked_var": ".statistics.masked",
+    "masked_whiten": ".statistics.masked",
+    "plot": ".dashboard.figure",
+    "replay": ".flight",
+    "report": ".dashboard.report",
+    "verify": ".verification",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name], __name__), name)
+    if name in ("extensions", "integrations", "precision", "quantities"):
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

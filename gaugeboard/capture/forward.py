@@ -1,0 +1,97 @@
+"""What is remembered of a forward pass.
+
+Records hang on the graph's own nodes. They live as long as the graph does, so a forward pass
+that is never backpropagated leaves nothing behind.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .graph import Edge, Node
+from .state import Autocast, RandomState
+from .trees import tensors_in
+
+_MAIN_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", "input_features", "input_values")
+
+
+@dataclass(eq=False)
+class Forward:
+    """One outermost call of the model, or of a part of it, with all that a replay needs."""
+
+    module: nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    random: RandomState | None
+    autocast: Autocast
+    training: dict[nn.Module, bool]
+    upstream: list[Node]  # the nodes that made its inputs
+    span: range  # the sequence numbers of its nodes
+    watchers: dict[type, Any] = field(default_factory=dict)
+    unsharded: dict[Tensor, str] = field(default_factory=dict)
+    output_shapes: list[torch.Size] = field(default_factory=list)
+    sequence_first_size: int | None = None  # the batch size that a (T, B, d) layer saw
+
+    def named_input(self, name: str) -> Tensor | None:
+        holders = [self.kwargs, *(arg for arg in self.args if isinstance(arg, Mapping))]
+        return next((h[name] for h in holders if isinstance(h.get(name), Tensor)), None)
+
+    def inputs(self) -> list[Tensor]:
+        return list(tensors_in((self.args, self.kwargs)))
+
+    @cached_property
+    def main_input(self) -> Tensor | None:
+        candidates = [*map(self.named_input, _MAIN_INPUTS), *self.inputs()]
+        return next((t for t in candidates if t is not None and t.ndim), None)
+
+    @property
+    def batch_axis(self) -> int:
+        main = self.main_input
+        second = main is not None and main.ndim > 1 and main.shape[1] == self.sequence_first_size
+        return int(second)
+
+    @property
+    def rows(self) -> int | None:
+        return None if self.main_input is None else self.main_input.shape[self.batch_axis]
+
+
+@dataclass(eq=False)
+class Output:
+    """Marks a node as a forward pass's result number `position`."""
+
+    forward: Forward
+    position: int
+    slot: int
+    shape: torch.Size
+
+
+@dataclass(eq=False)
+class Call:
+    """Marks a node as the result of one call of a layer that has parameters."""
+
+    forward: Forward
+    module: nn.Module
+    input: Tensor | None  # None while a checkpoint has yet to recompute it
+    slot: int
+    shape: torch.Size
+    checkpoint: object = None
+
+
+class Marks:
+    """One recorder's marks, kept apart from those of any other."""
+
+    def __init__(self, name: str) -> None:
+        self._key = (name, object())
+
+    def add(self, edge: Edge, mark: Any) -> None:
+        edge.node.metadata.setdefault(self._key, []).append(mark)
+
+    def on(self, node: Node) -> list[Any]:
+        return node.metadata.get(self._key, [])
+
+    def take(self, node: Node) -> list[Any]:
+        return node.metadata.pop(self._key, [])

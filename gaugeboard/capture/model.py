@@ -1,0 +1,78 @@
+"""The watched model: its names, with the wrappers taken off."""
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DataParallel, DistributedDataParallel
+
+_WRAPPER_ATTRIBUTES = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
+
+
+def wrappers(model: nn.Module) -> list[nn.Module]:
+    """`model` and what it wraps, outermost first."""
+    if isinstance(model, DataParallel | DistributedDataParallel):
+        return [model, *wrappers(model.module)]
+    inner = model._modules.get("_orig_mod")
+    return [model] if inner is None else [model, *wrappers(inner)]
+
+
+def is_sharded(tensor: torch.Tensor) -> bool:
+    return hasattr(tensor, "to_local")
+
+
+def multiplies_matrices(module: nn.Module) -> bool:
+    """Whether autocast would run this module in half precision."""
+    layers = (nn.Linear, nn.modules.conv._ConvNd, nn.MultiheadAttention)
+    return isinstance(module, layers) or type(module).__name__ == "Conv1D"
+
+
+def plain_name(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in _WRAPPER_ATTRIBUTES)
+
+
+class WatchedModel:
+    """Modules and parameters by name. Call `refresh` when the model may have changed."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.wrappers = wrappers(model)
+        self.root = self.wrappers[-1]
+        self._scan()
+        self.refresh()
+
+    def refresh(self) -> None:
+        if not self.sharded:  # FSDP swaps its parameters in and out as it goes
+            self._scan()
+        self.trainable = {n: p for n, p in self.parameters.items() if p.requires_grad}
+
+    def _scan(self) -> None:
+        self.module_names: dict[nn.Module, str] = {}
+        self.parameters: dict[str, nn.Parameter] = {}
+        self.slots: dict[nn.Module, dict[str, str]] = {}  # attribute -> parameter name
+        self.generators: list[torch.Generator] = []
+        self.compiled = any("_orig_mod" in wrapper._modules for wrapper in self.wrappers)
+        names: dict[int, str] = {}
+        for path, module in self.root.named_modules():
+            path = plain_name(path)
+            self.module_names[module] = path or "model"
+            for attribute, parameter in module._parameters.items():
+                if parameter is not None:
+                    name = names.setdefault(id(parameter), f"{path}.{attribute}".lstrip("."))
+                    self.parameters[name] = parameter
+                    self.slots.setdefault(module, {})[attribute] = name
+            own = vars(module)
+            self.generators += [v for v in own.values() if type(v) is torch.Generator]
+            self.compiled |= (
+                own.get("_compiled_call_impl") is not None
+                or hasattr(own.get("forward"), "_torchdynamo_orig_callable")
+            )
+        self.devices = {p.device for p in self.parameters.values()} or {torch.device("cpu")}
+        self.dtypes = {p.dtype for p in self.parameters.values()}
+        self.sharded = any(map(is_sharded, self.parameters.values()))
+
+    def batch_norms(self, training: dict[nn.Module, bool]) -> tuple[str, ...]:
+        """The layers that normalise over the batch, given each module's training flag."""
+        return tuple(
+            self.module_names.get(module, "")
+            for module, on in training.items()
+            if isinstance(module, _BatchNorm) and (on or module.running_mean is None)
+        )

@@ -1,0 +1,190 @@
+"""Runs recorded forward passes again, on a private graph, and leaves no trace."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.utils.checkpoint
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from ..errors import Unavailable
+from .backward import Backward
+from .forward import Forward
+from .graph import Edge, edge_of
+from .recorder import Focus, Recorder
+from .state import RandomState, autocast_as
+from .trees import map_tensors, tensors_in
+from .watchers import Watcher
+
+
+class _OpenCheckpoint:
+    """Stands in for reentrant checkpointing, whose graph cannot be walked or differentiated."""
+
+    @staticmethod
+    def apply(function: Any, preserve_rng_state: bool, *args: Any) -> Any:
+        return torch.utils.checkpoint.checkpoint(function, *args, use_reentrant=False)
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+
+class Replayed:
+    """A forward pass that was run again."""
+
+    def __init__(self, forward: Forward, results: list[Tensor], fed: list[Tensor], leaves: list[Tensor]) -> None:
+        self.forward = forward
+        self.results = results
+        self.fed = fed  # in the order of `forward.inputs()`
+        self.leaves = leaves  # of those inputs that take a gradient
+        self.seeds: dict[Edge, Tensor] = {}
+        self.seed_shapes: dict[Edge, torch.Size] = {}
+
+    def seed(self, cotangents: Mapping[int, Tensor]) -> None:
+        """Say which gradient reached each result, by position."""
+        for position, cotangent in cotangents.items():
+            result = self.results[position]
+            edge = edge_of(result)
+            if edge is not None:
+                self.seeds[edge] = cotangent.to(result).reshape(edge.shape)
+                self.seed_shapes[edge] = result.shape
+        for edge, seed in self.seeds.items():
+            # A seed is the whole gradient of its result, so it replaces what flows in from
+            # other results.
+            edge.on_gradient(lambda _, seed=seed: seed)  # type: ignore[misc]
+
+
+class Replay:
+    """Stand-ins for the parameters, and a context in which the model uses them.
+
+    The stand-ins share memory with the parameters but not hooks or `.grad`.
+    """
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        *,
+        float32: bool = False,
+        twice_differentiable: bool = False,
+        weights: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        model = recorder.model
+        if model.sharded:
+            raise Unavailable("it needs a replay of the step, which a sharded model does not allow")
+        if any(isinstance(m, nn.SyncBatchNorm) and m.training for m in model.module_names):
+            raise Unavailable("it needs a replay of the step, which SyncBatchNorm does not allow")
+        self.recorder = recorder
+        self.float32 = float32
+        self._twice_differentiable = twice_differentiable
+        self.parameters: dict[str, Tensor] = {}
+        for name, parameter in model.parameters.items():
+            value = (weights or {}).get(name, parameter).detach().to(parameter.device)
+            value = _widened(value) if float32 else value
+            trainable = parameter.requires_grad
+            self.parameters[name] = nn.Parameter(value, True) if trainable else value
+        for module, slots in model.slots.items():
+            if getattr(module, "max_norm", None) is not None:  # it rewrites its rows in place
+                value = self.parameters[slots["weight"]]
+                self.parameters[slots["weight"]] = nn.Parameter(value.clone(), value.requires_grad)
+        self.trainable = {n: p for n, p in self.parameters.items() if p.requires_grad}
+        self.recorded: list[tuple[Forward, list[Tensor]]] = []
+
+    @contextmanager
+    def active(self, *, calls: bool = False, watchers: Iterable[type[Watcher]] = ()) -> Iterator[None]:
+        """Both the forward and the backward pass belong in here: checkpoints recompute."""
+        model = self.recorder.model
+        focus = Focus(calls, watchers, lambda *made: self.recorded.append(made), True, self.float32)
+        with ExitStack() as stack:
+            stack.callback(self.recorded.clear)
+            stack.callback(RandomState.now(model).restore)
+            for module in model.module_names:
+                stack.callback(_restore, module, dict(vars(module)))
+                self._substitute(module)
+            stack.enter_context(self.recorder.focused(focus))
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            stack.enter_context(
+                mock.patch.object(torch.utils.checkpoint, "CheckpointFunction", _OpenCheckpoint)
+            )
+            stack.enter_context(torch.enable_grad())
+            if self._twice_differentiable:
+                stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+            yield
+
+    def _substitute(self, module: nn.Module) -> None:
+        slots = self.recorder.model.slots.get(module, {})
+        own = vars(module)
+        own["_parameters"] = {
+            **module._parameters,
+            **{attribute: self.parameters[name] for attribute, name in slots.items()},
+        }
+        own["_buffers"] = {
+            name: None if buffer is None else (_widened(buffer) if self.float32 else buffer).clone()
+            for name, buffer in module._buffers.items()
+        }
+
+    def rewind(self, forward: Forward) -> None:
+        """Put modes and random streams back to where they were when `forward` began."""
+        for module, training in forward.training.items():
+            vars(module)["training"] = training
+        if forward.random is not None:
+            forward.random.restore()
+
+    def run(self, forward: Forward, *, input_gradient: bool = False) -> Replayed:
+        given = (*forward.args, *forward.kwargs.values())
+        if any(type(value).__name__.endswith("Cache") for value in given):
+            raise Unavailable("it needs a replay of the step, which would alter the key-value cache")
+
+        leaves = []
+
+        def fresh(tensor: Tensor) -> Tensor:
+            wanted = input_gradient and tensor is forward.main_input and tensor.is_floating_point()
+            leaf = tensor.detach().requires_grad_(tensor.requires_grad or wanted)
+            if leaf.requires_grad:
+                leaves.append(leaf)
+            return (_widened(leaf) if self.float32 else leaf).clone()
+
+        args, kwargs = map_tensors(fresh, (forward.args, forward.kwargs))
+        fed = list(tensors_in((args, kwargs)))
+        self.rewind(forward)
+        with autocast_as(dict.fromkeys(forward.autocast) if self.float32 else forward.autocast):
+            forward.module(*args, **kwargs)
+        if not self.recorded:
+            raise Unavailable("its replay could not be recorded")
+        return Replayed(*self.recorded.pop(), fed, leaves)
+
+    def run_seeded(self, backward: Backward, scale: float = 1.0) -> dict[Forward, Replayed]:
+        """Each forward pass of `backward`, seeded with the gradient that reached it then."""
+        if backward.cotangents is None or not backward.forwards:
+            raise Unavailable("it needs a replay of the step, and this pass was not recorded")
+        runs = {forward: self.run(forward) for forward in backward.cotangents}
+        for forward, run in runs.items():
+            seeds = backward.cotangents[forward]
+            run.seed(seeds if scale == 1 else {i: _widened(s) * scale for i, s in seeds.items()})
+        return runs
+
+    def backward(self, runs: list[Replayed], extra: Iterable[Tensor] = (), keep: bool = False) -> None:
+        """Backpropagate the seeds for the sake of hooks. Gradients are dropped as they come."""
+        targets = [*self.trainable.values(), *extra]
+        with ExitStack() as stack:
+            for target in targets:
+                stack.enter_context(target.register_post_accumulate_grad_hook(_drop_gradient))
+            roots, seeds = roots_and_seeds(runs)
+            if roots:
+                torch.autograd.backward(roots, seeds, retain_graph=keep, inputs=targets)
+
+
+def roots_and_seeds(runs: list[Replayed]) -> tuple[list[Any], list[Tensor]]:
+    seeds = {edge: seed for run in runs for edge, seed in run.seeds.items()}
+    return [torch.autograd.graph.GradientEdge(*edge) for edge in seeds], list(seeds.values())
+
+
+def _drop_gradient(tensor: Tensor) -> None:
+    tensor.grad = None
+
+
+def _restore(module: nn.Module, attributes: dict[str, Any]) -> None:
+    vars(module).clear()
+    vars(module).update(attributes)

@@ -1,0 +1,68 @@
+"""The ambient state that a forward pass depends on: random streams and autocast."""
+
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .model import WatchedModel
+
+Autocast = dict[str, torch.dtype | None]  # by device type; None is off
+
+
+@dataclass
+class RandomState:
+    devices: dict[str, Tensor]
+    generators: list[tuple[torch.Generator, Tensor]]
+    python: Any
+    numpy: Any
+
+    @classmethod
+    def now(cls, model: WatchedModel) -> "RandomState":
+        devices = {"cpu": torch.get_rng_state()}
+        for device in model.devices:
+            if device.type not in ("cpu", "meta"):
+                devices[str(device)] = torch.get_device_module(device).get_rng_state(device)
+        generators = [(generator, generator.get_state()) for generator in model.generators]
+        return cls(devices, generators, random.getstate(), np.random.get_state())
+
+    def restore(self) -> None:
+        for name, state in self.devices.items():
+            if name == "cpu":
+                torch.set_rng_state(state)
+            else:
+                torch.get_device_module(name).set_rng_state(state, torch.device(name))
+        for generator, state in self.generators:
+            generator.set_state(state)
+        random.setstate(self.python)
+        np.random.set_state(self.numpy)
+
+
+def autocast_now(devices: Iterable[torch.device]) -> Autocast:
+    return {
+        device: torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+        for device in {device.type for device in devices}
+        if torch.amp.is_autocast_available(device)
+    }
+
+
+@contextmanager
+def autocast_as(state: Autocast) -> Iterator[None]:
+    with ExitStack() as stack:
+        for device, dtype in state.items():
+            enabled = dtype is not None
+            stack.enter_context(torch.autocast(device, dtype, enabled, cache_enabled=False))
+        yield
+
+
+@contextmanager
+def measuring(devices: Iterable[torch.device]) -> Iterator[None]:
+    """No graph and no autocast, whatever the user has switched on around us."""
+    active = [device for device, dtype in autocast_now(devices).items() if dtype is not None]
+    with torch.no_grad(), autocast_as(dict.fromkeys(active)):
+        yield

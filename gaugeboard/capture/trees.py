@@ -1,0 +1,56 @@
+"""Tensors inside the nested arguments and results of a module."""
+
+import copy
+import dataclasses
+from collections import UserDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from torch import Tensor
+
+
+def tensors_in(tree: Any) -> Iterator[Tensor]:
+    if isinstance(tree, Tensor):
+        yield tree
+    elif isinstance(tree, Mapping):
+        for item in tree.values():
+            yield from tensors_in(item)
+    elif isinstance(tree, list | tuple):
+        for item in tree:
+            yield from tensors_in(item)
+    elif dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        for field in dataclasses.fields(tree):
+            yield from tensors_in(getattr(tree, field.name))
+
+
+def first_float(tree: Any) -> Tensor | None:
+    """A module's main result. What follows it is often a mask, full of -inf by design."""
+    return next((t for t in tensors_in(tree) if t.is_floating_point() and t.numel()), None)
+
+
+def map_tensors(change: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    """A copy of `tree` with its tensors changed. One that appears twice is still one."""
+    done: dict[int, Tensor] = {}
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, Tensor):
+            if id(item) not in done:
+                done[id(item)] = change(item)
+            return done[id(item)]
+        if isinstance(item, dict | UserDict):
+            clone = copy.copy(item)
+            for key, value in item.items():
+                clone[key] = visit(value)
+            return clone
+        if isinstance(item, tuple) and hasattr(item, "_fields"):
+            return type(item)(*map(visit, item))
+        if type(item) in (list, tuple):
+            return type(item)(map(visit, item))
+        if dataclasses.is_dataclass(item) and not isinstance(item, type):
+            twin = copy.copy(item)
+            for field in dataclasses.fields(item):
+                object.__setattr__(twin, field.name, visit(getattr(item, field.name)))
+            return twin
+        return item
+
+    return visit(tree)

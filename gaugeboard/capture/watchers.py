@@ -1,0 +1,121 @@
+"""Watchers read values off one forward pass, and keep only small reductions of them."""
+
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from .forward import Forward
+from .graph import edge_of
+from .model import WatchedModel, multiplies_matrices
+from .trees import first_float
+
+FP16_MAX = 65504.0
+FP16_FLUSH = 2.0**-25  # half the smallest subnormal: this and less rounds to zero
+
+
+def magnitude(tensor: Tensor) -> Tensor:
+    """The largest absolute value, without a temporary of the tensor's size."""
+    low, high = torch.aminmax(tensor.detach())
+    return torch.maximum(-low, high).to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def runs_in_fp16(model: WatchedModel, forward: Forward) -> bool:
+    return torch.float16 in (*forward.autocast.values(), *model.dtypes)
+
+
+class Watcher:
+    """One is made for each outermost call."""
+
+    reads_gradients: ClassVar[bool] = False
+
+    def __init__(self, forward: Forward) -> None:
+        self.fp16_autocast = torch.float16 in forward.autocast.values()
+
+    @classmethod
+    def can_watch_live(cls, model: WatchedModel, forward: Forward) -> bool:
+        """If not, it watches a replay."""
+        return not model.compiled
+
+    def context(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def enter(self, name: str) -> None:
+        """A module is about to run."""
+
+    def leave(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        """A module has run."""
+
+
+class Activations(Watcher):
+    """Each module's largest output, and which of those outputs fp16 has to hold."""
+
+    def __init__(self, forward: Forward) -> None:
+        super().__init__(forward)
+        self.largest: dict[str, Tensor] = {}
+        self.in_fp16: set[str] = set()
+
+    def leave(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        result = first_float(output)
+        if result is None or (not result.ndim and module._modules):  # a model's own loss
+            return
+        value = magnitude(result)
+        self.largest[name] = torch.maximum(value, self.largest.get(name, value))
+        would = multiplies_matrices(module) and not self.fp16_autocast
+        if would or result.dtype == torch.float16:
+            self.in_fp16.add(name)
+
+
+class Underflow(Watcher):
+    """By module, how many output gradients fp16 would flush, and how many are not zero."""
+
+    reads_gradients = True
+
+    def __init__(self, forward: Forward) -> None:
+        super().__init__(forward)
+        self.counts: dict[str, Tensor] = {}
+
+    @classmethod
+    def can_watch_live(cls, model: WatchedModel, forward: Forward) -> bool:
+        # What fp16 has already flushed looks like a true zero.
+        return not model.compiled and not runs_in_fp16(model, forward)
+
+    def leave(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        result = first_float(output) if multiplies_matrices(module) else None
+        edge = None if result is None else edge_of(result)
+        if edge is not None:
+            edge.on_gradient(partial(self._count, name))
+
+    def _count(self, name: str, grad: Tensor) -> None:
+        counts = self.counts.get(name, 0)
+        for chunk in grad.detach().reshape(-1).split(2**22):
+            nonzero = chunk.count_nonzero()
+            kept = (chunk.abs() > FP16_FLUSH).count_nonzero()
+            counts = counts + torch.stack([nonzero - kept - chunk.isnan().count_nonzero(), nonzero])
+            self.counts[name] = counts
+
+
+class Logits(Watcher):
+    """For each position of the model's logits, their logsumexp and largest magnitude."""
+
+    def __init__(self, forward: Forward) -> None:
+        super().__init__(forward)
+        self.outermost = forward.module
+        self.rows: tuple[Tensor, Tensor] | None = None
+
+    def leave(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        if module is not self.outermost:
+            return
+        logits = output.get("logits") if isinstance(output, dict) else None
+        if logits is None:
+            items = output if isinstance(output, tuple | list) else [output]
+            logits = first_float([t for t in items if isinstance(t, Tensor) and t.ndim > 1])
+        if logits is None:
+            return
+        dtype = torch.promote_types(logits.dtype, torch.float32)
+        chunks = logits.detach().flatten(0, -2).split(max(1, 2**20 // logits.shape[-1]))
+        log_z = torch.cat([chunk.to(dtype).logsumexp(-1) for chunk in chunks])
+        largest = torch.cat([chunk.abs().amax(-1).to(dtype) for chunk in chunks])
+        self.rows = log_z.view(logits.shape[:-1]), largest.view(logits.shape[:-1])

@@ -1,0 +1,64 @@
+"""What a diagnosis is made of."""
+
+import html
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+
+CAUSES = {
+    "fp16_overflow": "An activation overflowed fp16",
+    "fp16_headroom": "Activations are at the limit of fp16",
+    "gradient_underflow": "Gradients vanish in fp16",
+    "nonfinite_input": "The data holds NaN or infinity",
+    "nonfinite_gradient": "The gradient is not finite, though the forward pass was",
+    "no_labels": "A batch has no labels",
+    "outlier_example": "One example dominates the gradient",
+    "learning_rate_too_high": "The learning rate is too high",
+    "attention_logit_growth": "Attention logits are growing without bound",
+    "output_logit_drift": "The output logits are drifting",
+    "adam_epsilon": "Adam's epsilon is wrong for these gradients",
+    "not_learning": "The model is not learning",
+    "bad_initialisation": "The initialisation is bad",
+    "loss_normalisation": "The loss is not divided by the number of micro-batches",
+    "unknown": "Something went wrong, and the log does not show why",
+}
+
+
+@dataclass
+class Finding:
+    """A cause, the first `step` that shows it, and `effects`: what followed from it."""
+
+    cause: str
+    severity: Severity
+    step: int
+    evidence: str
+    advice: str
+    where: str | None = None
+    examples: list[Any] = field(default_factory=list)
+    effects: list["Finding"] = field(default_factory=list)
+
+    @property
+    def headline(self) -> str:
+        place = f", in {self.where}" if self.where else ""
+        return f"{CAUSES[self.cause]} (step {self.step}{place})."
+
+    @property
+    def example_list(self) -> str:
+        more = f" and {len(self.examples) - 8} more" if len(self.examples) > 8 else ""
+        return ", ".join(map(str, self.examples[:8])) + more
+
+    def paragraphs(self) -> list[tuple[str, str]]:
+        """All but the headline, as labelled sentences."""
+        parts = [("Evidence", self.evidence), ("Examples", self.example_list), ("What to do", self.advice)]
+        parts += [("Related", effect.evidence if effect.cause == "unknown" else effect.headline) for effect in self.effects]
+        return [(label, text) for label, text in parts if text]
+
+    def __str__(self) -> str:
+        lines = [f"  {label}: {text}" for label, text in self.paragraphs()]
+        return "\n".join([f"{self.severity.upper()} [{self.cause}] {self.headline}", *lines])
+
+    def _repr_html_(self) -> str:
+        items = "".join(f"<dt>{label}</dt><dd>{html.escape(text)}</dd>" for label, text in self.paragraphs())
+        return f"<p><b>{self.severity.capitalize()}: {html.escape(self.headline)}</b></p><dl>{items}</dl>"

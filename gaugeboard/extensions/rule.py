@@ -1,0 +1,78 @@
+"""Rules, and which layer gets which."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from backpack.extensions import BatchGrad
+from backpack.extensions.firstorder.base import FirstOrderModuleExtension
+from backpack.extensions.module_extension import ModuleExtension
+from torch import Tensor, nn
+
+from ..errors import UsageError
+from ..statistics.factors import Dense, Factors
+
+R = TypeVar("R")
+Layer = type[nn.Module] | Callable[[nn.Module], bool]
+
+_BY_CLASS: dict[type, ModuleExtension] = {}
+_BY_TEST: list[tuple[Callable[[nn.Module], bool], ModuleExtension]] = []
+_EXTENSION = BatchGrad()  # stock rules ask it whether to subsample
+
+
+class Rule(FirstOrderModuleExtension):
+    """A BackPACK module extension with one method for each parameter, named after it.
+
+    A method takes BackPACK's `(ext, module, g_inp, g_out, bp_quantities)`. `module.input0` and
+    `g_out[0]` are one call's input and output gradient, with the batch axis first. It returns
+    `Outer`, `Rows`, `Dense`, or a (B, *parameter.shape) tensor.
+    """
+
+
+def register(*layers: Layer) -> Callable[[R], R]:
+    """Use a rule, or a rule class, for these layers. The newest registration wins.
+
+    A layer is a module class, which includes its subclasses, or a test of a module.
+
+    >>> class Gain(nn.Module): ...
+    >>> @register(Gain)
+    ... class GainRule(Rule):
+    ...     def weight(self, ext, module, g_inp, g_out, bp_quantities):
+    ...         return module.input0 * g_out[0]
+    """
+
+    def add(rule: R) -> R:
+        instance = rule() if isinstance(rule, type) else rule
+        if not isinstance(instance, ModuleExtension):
+            raise UsageError(f"{rule!r} is not a rule. Subclass gaugeboard.extensions.Rule.")
+        for layer in layers:
+            if isinstance(layer, type):
+                _BY_CLASS[layer] = instance
+            else:
+                _BY_TEST.insert(0, (layer, instance))
+        return rule
+
+    return add
+
+
+def rule_for(module: nn.Module) -> ModuleExtension | None:
+    by_class = (_BY_CLASS[base] for base in type(module).__mro__ if base in _BY_CLASS)
+    return next(by_class, None) or next((rule for fits, rule in _BY_TEST if fits(module)), None)
+
+
+class _OneCall:
+    """The module as BackPACK's rules expect it, for one call of many."""
+
+    def __init__(self, module: nn.Module, input0: Tensor, output: Tensor) -> None:
+        self._module, self.input0, self.output = module, input0, output
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+def apply_rule(
+    rule: ModuleExtension, module: nn.Module, attribute: str, input0: Tensor, grad: Tensor
+) -> Factors:
+    # The output is not kept. Rules may read its shape, which is the gradient's.
+    call = _OneCall(module, input0, grad.to("meta"))
+    result = getattr(rule, attribute)(_EXTENSION, call, (None,), (grad,), None)
+    return Dense(result) if isinstance(result, Tensor) else result

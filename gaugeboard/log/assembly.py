@@ -1,0 +1,95 @@
+"""Checks the lines of a log and merges them into steps."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .format import MAX_STEP, NAME_TABLES
+from .run import Layers, Row, Run
+
+
+class Assembly:
+    """Takes lines in file order. A line that raises has changed nothing."""
+
+    def __init__(self, header: dict[str, Any]) -> None:
+        self._header = header
+        self._tables = {table: tuple(header[table]) for table in NAME_TABLES}
+        self._rows: dict[int, Row] = {}
+        self._events: list[dict[str, Any]] = []
+        self._newest = -1
+        self._superseded = 0
+
+    def add(self, line: dict[str, Any]) -> None:
+        kind, step = line["type"], line["step"]
+        if type(step) is not int or not 0 <= step < MAX_STEP:
+            raise ValueError("its step is not a whole number from 0")
+        if kind == "event":
+            data = line.get("data") or {}
+            if not isinstance(data, dict):
+                raise ValueError("its data is not an object")
+            texts = {key: str(line[key]) for key in ("kind", "where", "message")}
+            self._events.append({"step": step, **texts, "data": data})
+        elif kind == "resume":
+            self._supersede(step)
+        elif kind in ("step", "more"):
+            row = self._row(line)
+            self._newest = step
+            if step in self._rows:
+                self._rows[step].update(row)
+            else:
+                self._rows[step] = row
+        else:
+            raise ValueError("its type is unknown")
+
+    def add_damage(self, where: str, message: str) -> None:
+        event = {"kind": "damaged_line", "where": where, "message": message, "data": {}}
+        self._events.append({"step": max(self._newest, 0), **event})
+
+    def run(self, folder: Path | None) -> Run:
+        rows = dict(sorted(self._rows.items()))
+        return Run(folder, self._header, rows, self._events, self._superseded)
+
+    def _supersede(self, step: int) -> None:
+        later = [old for old in self._rows if old >= step]
+        for old in later:
+            del self._rows[old]
+        self._superseded += len(later)
+        self._events = [e for e in self._events if e["step"] < step or e["kind"] == "damaged_line"]
+        message = f"Resumed at step {step}, superseding {len(later)} step(s)."
+        self._events.append(
+            {"step": step, "kind": "resume", "where": "log", "message": message, "data": {}}
+        )
+
+    def _row(self, line: dict[str, Any]) -> Row:
+        examples = line.get("examples", {})
+        lengths = {len(column) if isinstance(column, list) else -1 for column in examples.values()}
+        if len(lengths) > 1 or -1 in lengths:
+            raise ValueError("its example columns are not lists of one length")
+        for name, column in examples.items():
+            if name not in ("id", "text"):
+                examples[name] = [None if value is None else float(value) for value in column]
+        arrays = {
+            name: {part: np.array(values, dtype=float) for part, values in parts.items()}
+            for name, parts in line.get("arrays", {}).items()
+        }
+        return Row(
+            {name: float(v) for name, v in line.get("scalars", {}).items() if v is not None},
+            {metric: self._layers(packed) for metric, packed in line.get("layers", {}).items()},
+            examples,
+            arrays,
+            [str(name) for name in line.get("estimates", ())],
+        )
+
+    def _layers(self, packed: dict[str, Any]) -> Layers:
+        ((table, values),) = packed.items()
+        if table == "named":
+            names, values = tuple(values), list(values.values())
+        else:
+            names = self._tables[table]
+        array = np.array(values, dtype=float)
+        if array.ndim != 1 or len(array) > len(names):
+            raise ValueError("its per-layer values do not fit the names in run.json")
+        gaps = np.isnan(array)
+        measured = np.array([value is not None for value in values]) if gaps.any() else None
+        return Layers(names, array, measured)

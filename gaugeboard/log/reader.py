@@ -1,0 +1,127 @@
+"""Reads a run's folder. A damaged line costs that line, and becomes an event."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import orjson
+
+from ..errors import LogError, warn
+from .assembly import Assembly
+from .format import (
+    FORMAT,
+    HEADER_FILE,
+    MAX_LINE_BYTES,
+    MAX_NESTING,
+    NAME_TABLES,
+    STEPS_FILE,
+    VERSION,
+)
+from .run import Run
+
+RunOrPath = Run | str | os.PathLike[str]
+
+_MAX_DAMAGE_EVENTS = 100
+_ESCAPE = re.compile(rb"\\.")
+
+
+def load(log_dir: RunOrPath) -> Run:
+    """Read a run, finished or still being written. A `Run` is returned as it is."""
+    if isinstance(log_dir, Run):
+        return log_dir
+    folder = Path(log_dir)
+    if folder.name in (HEADER_FILE, STEPS_FILE) and folder.is_file():
+        folder = folder.parent
+    assembly = Assembly(read_header(folder))
+    damaged = 0
+    try:
+        for number, text in enumerate(_lines(folder / STEPS_FILE), start=1):
+            try:
+                if not text.isspace():
+                    assembly.add(_parse(text))
+            except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+                damaged += 1
+                if damaged <= _MAX_DAMAGE_EVENTS:
+                    assembly.add_damage(f"{STEPS_FILE}:{number}", f"Line skipped: {error}")
+    except OSError as error:
+        raise LogError(f"Cannot read {folder / STEPS_FILE}: {error.strerror}.") from None
+    if damaged:
+        warn(f"Skipped {damaged} damaged or unfinished line(s) of {folder / STEPS_FILE}.")
+    return assembly.run(folder)
+
+
+def read_header(folder: Path) -> dict[str, Any]:
+    if not folder.exists():
+        raise LogError(f"{folder} does not exist. Pass the log_dir of a run.")
+    if not folder.is_dir():
+        raise LogError(f"{folder} is a file, not a run. Pass the folder that holds {HEADER_FILE}.")
+    path = folder / HEADER_FILE
+    if not path.is_file():
+        inside = next(folder.glob(f"*/{HEADER_FILE}"), None)
+        state = f"has no {HEADER_FILE}" if any(folder.iterdir()) else "is empty"
+        hint = f"Did you mean {inside.parent}?" if inside else "Pass the log_dir of a run."
+        raise LogError(f"{folder} {state}, so it is not a gaugeboard run. {hint}")
+    try:
+        with open(path, "rb") as file:
+            text = file.read(MAX_LINE_BYTES + 1)
+        _refuse_utf16(text, path)
+        header = _parse(text)
+    except (OSError, ValueError) as error:
+        raise LogError(f"{path} is damaged, or is not gaugeboard's: {error}.") from None
+    if header.get("format") != FORMAT or type(header.get("format_version")) is not int:
+        raise LogError(f"{path} was not written by gaugeboard. Pass the log_dir of a run.")
+    if header["format_version"] > VERSION:
+        raise LogError(
+            f"{folder} has format version {header['format_version']}, and this gaugeboard reads "
+            f"up to version {VERSION}. Upgrade gaugeboard."
+        )
+    for table in NAME_TABLES:
+        names = header.get(table)
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise LogError(f"{path} is damaged: {table!r} is not a list of names.")
+    return header
+
+
+def _refuse_utf16(start: bytes, path: Path) -> None:
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise LogError(f"{path} was saved as UTF-16. Save it as UTF-8.")
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    if not path.exists():
+        return
+    with open(path, "rb") as file:
+        _refuse_utf16(file.peek(2), path)
+        while text := file.readline(MAX_LINE_BYTES + 1):
+            if len(text) > MAX_LINE_BYTES and not text.endswith(b"\n"):
+                _skip_line(file)
+            yield text.removeprefix(codecs.BOM_UTF8) or b"\n"
+
+
+def _skip_line(file: BinaryIO) -> None:
+    while (rest := file.readline(2**20)) and not rest.endswith(b"\n"):
+        pass
+
+
+def _parse(text: bytes) -> dict[str, Any]:
+    if len(text) > MAX_LINE_BYTES:
+        raise ValueError(f"it is longer than {MAX_LINE_BYTES // 2**20} MiB")
+    if text.count(b"[") + text.count(b"{") > MAX_NESTING and _nesting(text) > MAX_NESTING:
+        raise ValueError(f"it nests deeper than {MAX_NESTING} levels")
+    value = orjson.loads(text.removeprefix(codecs.BOM_UTF8))
+    if not isinstance(value, dict):
+        raise ValueError("it is not a JSON object")
+    return value
+
+
+def _nesting(text: bytes) -> int:
+    """The deepest level of brackets outside strings."""
+    marks = _ESCAPE.sub(b"", text).translate(None, bytes(set(range(256)) - set(b'"[]{}')))
+    codes = np.frombuffer(marks, np.uint8)
+    outside = ~np.logical_xor.accumulate(codes == ord('"'))
+    opens = np.isin(codes, list(b"[{")).view(np.int8) - np.isin(codes, list(b"]}")).view(np.int8)
+    return int(np.cumsum(opens * outside, dtype=np.int32).max(initial=0))

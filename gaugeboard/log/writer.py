@@ -1,0 +1,153 @@
+"""Appends lines to a run's folder, and outlasts a full disk or a removed folder."""
+
+import os
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import filelock
+import orjson
+
+from ..errors import LogError, UsageError, warn
+from .format import HEADER_FILE, NAME_TABLES, STEPS_FILE, strict
+from .reader import read_header
+
+BACKLOG_BYTES = 16 * 2**20
+
+
+def new_folder(parent: str = "runs") -> Path:
+    """Create a dated folder that nobody else has."""
+    stem, attempt = time.strftime("%Y-%m-%d_%H-%M-%S"), 1
+    while True:
+        folder = Path(parent, stem if attempt == 1 else f"{stem}_{attempt}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            attempt += 1
+        else:
+            return folder
+
+
+class Writer:
+    """The only writer of one folder. Lines that cannot be written wait in a bounded backlog."""
+
+    def __init__(self, folder: Path, header: dict[str, Any], start_step: int | None) -> None:
+        self.folder = folder.absolute()  # the training may change directory
+        self.header = header
+        self._backlog: deque[bytes] = deque()
+        self._backlog_bytes = 0
+        self._header_stale = True
+        self._trouble: str | None = None
+        self._dropped = 0
+        self._step = start_step or 0
+        self._lock = filelock.FileLock(self.folder / ".lock", timeout=0, thread_local=False)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+        except filelock.Timeout:
+            raise UsageError(
+                f"Another board is writing to {folder}. Close it, or choose another log_dir."
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write to {folder}: {error.strerror}. Choose another log_dir."
+            ) from None
+        try:
+            self._open(start_step)
+        except UsageError:
+            self._lock.release()
+            raise
+
+    def _open(self, start_step: int | None) -> None:
+        if any((self.folder / name).exists() for name in (HEADER_FILE, STEPS_FILE)):
+            if start_step is None:
+                raise UsageError(
+                    f"{self.folder} already holds a log. Choose another log_dir, or pass "
+                    "start_step= to say where to resume it."
+                )
+            try:
+                earlier = read_header(self.folder)
+            except LogError as error:
+                raise UsageError(f"Cannot resume: {error}") from None
+            tables = {table: self.header[table] for table in NAME_TABLES}
+            self.header.update({key: earlier.get(key) for key in (*NAME_TABLES, "created")})
+            self.extend_tables(tables)
+            self.write({"type": "resume", "step": start_step})
+        self._flush()
+
+    def extend_tables(self, tables: dict[str, list[str]]) -> None:
+        """Add names at the end, so that earlier lines keep their meaning."""
+        for table, names in tables.items():
+            merged = list(dict.fromkeys([*self.header[table], *names]))
+            if len(merged) > len(self.header[table]):
+                self.header[table] = merged
+                self._header_stale = True
+
+    def write(self, line: dict[str, Any]) -> None:
+        self._step = line["step"]
+        self._queue(line)
+        self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        if self._backlog:
+            lost = len(self._backlog) + self._dropped
+            warn(f"{lost} lines never reached {self.folder}: {self._trouble}.")
+        with suppress(OSError):
+            self._lock.release()
+
+    def _queue(self, line: dict[str, Any]) -> None:
+        self._backlog.append(orjson.dumps(line) + b"\n")
+        self._backlog_bytes += len(self._backlog[-1])
+        while self._backlog_bytes > BACKLOG_BYTES and len(self._backlog) > 1:
+            self._backlog_bytes -= len(self._backlog.popleft())
+            self._dropped += 1
+
+    def _flush(self) -> None:
+        try:
+            self._restore_folder()
+            self._append_backlog()
+            if self._trouble:
+                self._note(f"Writing failed ({self._trouble}); {self._dropped} lines were lost.")
+                self._trouble, self._dropped = None, 0
+                self._append_backlog()
+        except OSError as error:
+            if self._trouble is None:
+                warn(
+                    f"Cannot write to {self.folder}: {error}. Training goes on, and the newest "
+                    "records wait in memory until writing works again."
+                )
+            self._trouble = str(error)
+
+    def _restore_folder(self) -> None:
+        path = self.folder / HEADER_FILE
+        if not self._header_stale and not path.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._lock.release()
+            self._lock.acquire()
+            self._header_stale = True
+            message = f"{self.folder} was removed during the run. The log starts again there."
+            warn(message)
+            self._note(message)
+        if self._header_stale:
+            draft = path.with_suffix(".tmp")
+            draft.write_bytes(orjson.dumps(strict(self.header), option=orjson.OPT_INDENT_2))
+            os.replace(draft, path)
+            self._header_stale = False
+
+    def _append_backlog(self) -> None:
+        with open(self.folder / STEPS_FILE, "a+b") as file:
+            if file.tell():
+                file.seek(-1, os.SEEK_END)
+                if file.read(1) != b"\n":  # a torn line must not take the next one with it
+                    file.write(b"\n")
+            while self._backlog:
+                file.write(self._backlog[0])
+                file.flush()
+                self._backlog_bytes -= len(self._backlog.popleft())
+
+    def _note(self, message: str) -> None:
+        event = {"kind": "log_trouble", "where": "log", "message": strict(message)}
+        self._queue({"type": "event", "step": self._step, **event})

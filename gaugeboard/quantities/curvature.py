@@ -1,0 +1,259 @@
+"""How sharp the loss is."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..errors import Unavailable
+from ..needs import Need
+from ..statistics import diagonals, optimizers
+from ..statistics.hessian import NEEDS_CLOSURE, Hessian, live_hessian, replayed_hessian
+from ..statistics.lanczos import Spectrum, extreme_eigenvalues
+from ..statistics.sums import floats, sq_norm, to_host, wide
+from ..step import Step
+from .base import Quantity, Reading, Readings, Schedule, ratio, require_count, require_positive
+
+
+class Examined(NamedTuple):
+    result: Any
+    examples: int | None  # on this rank, if they were only a part of its batch
+    live: bool
+
+
+class CurvatureQuantity(Quantity):
+    """A gauge on Hessian products. `max_examples` bounds the part of the batch that it uses.
+
+    Where the loss cannot be computed again, `examine` has to run on the user's graph before the
+    backward pass, and so before the loss's factor is known. `report` then gets it as `scale`.
+    """
+
+    needs = frozenset({Need.HESSIAN})
+
+    def __init__(self, every: Schedule = 1, *, max_examples: int | None = None, offset: int = 0) -> None:
+        super().__init__(every, offset=offset)
+        self.max_examples = None if max_examples is None else require_count("max_examples", max_examples)
+
+    def examine(self, step: Step, hessian: Hessian) -> Any:
+        raise NotImplementedError
+
+    def report(self, step: Step, result: Any, scale: float) -> dict[str, Reading]:
+        raise NotImplementedError
+
+    def examine_live(self, step: Step, loss: Tensor) -> None:
+        step.shared(("examined live", self), lambda: True)
+        block = step.blocks[-1]
+        if step.half_precision or step.model.sharded or step.model.compiled:
+            raise Unavailable(f"it cannot use a half-precision, compiled or sharded graph. {NEEDS_CLOSURE}")
+        hessian = step.shared(
+            "live hessian",
+            lambda: live_hessian(loss, step.parameters, step.team, block.size if len(step.blocks) > 1 else None),
+        )
+        step.shared(self, lambda: Examined(self.examine(step, hessian), hessian.examples, True))
+
+    def _examine_replay(self, step: Step) -> Examined | None:
+        if step.shared(("examined live", self), lambda: False) or not math.isfinite(step.loss):
+            return None  # the live attempt has already said why it failed
+        backwards = [block.backward for block in step.blocks]
+        hessian = step.shared(
+            ("hessian", self.max_examples),
+            lambda: replayed_hessian(step.recorder, backwards, step.unit, step.team, self.max_examples),
+        )
+        return Examined(self.examine(step, hessian), hessian.examples, False)
+
+    def measure(self, step: Step) -> Readings:
+        examined = step.shared(self, lambda: self._examine_replay(step))
+        if examined is None or examined.result is None:
+            return {}
+        scale, own = 1.0, sum(block.size for block in step.blocks)
+        if examined.live:
+            last = step.blocks[-1]
+            assert last.backward.factor is not None
+            scale = float(last.backward.factor) / step.unit * (own / last.size if examined.examples else 1)
+            if scale <= 0 or len(set(step.team.gather("scale", scale))) > 1:
+                raise Unavailable(f"the loss's factor is negative, or differs between ranks. {NEEDS_CLOSURE}")
+        readings = self.report(step, examined.result, scale)
+        used = step.team.gather("examples used", examined.examples)
+        if any(used):
+            for reading in readings.values():
+                reading.estimate = True
+            counts = step.team.gather("examples counted", examined.examples or own)
+            readings["curvature_examples"] = Reading(sum(counts))
+        return readings
+
+
+class _Lanczos(CurvatureQuantity):
+    def __init__(
+        self,
+        every: Schedule = 1,
+        *,
+        tol: float = 1e-3,
+        max_iter: int = 100,
+        max_examples: int | None = None,
+        offset: int = 0,
+    ) -> None:
+        super().__init__(every, max_examples=max_examples, offset=offset)
+        self.tol, self.max_iter = require_positive("tol", tol), require_count("max_iter", max_iter)
+
+    def solve(self, step: Step, hessian: Hessian, product: Any, k: int, both_ends: bool) -> Spectrum:
+        return extreme_eigenvalues(
+            product,
+            hessian.zeros().normal_(generator=hessian.generator(step.number)),
+            k=k,
+            both_ends=both_ends,
+            tol=self.tol,
+            max_iter=self.max_iter,
+        )
+
+
+class HessianEigenvalues(_Lanczos):
+    """The Hessian's `k` largest eigenvalues and its smallest.
+
+    Lanczos stops when each has a residual of `tol` relative to itself. If it stops at `max_iter`
+    products instead, the values are marked as estimates.
+    """
+
+    def __init__(
+        self,
+        every: Schedule = 1,
+        *,
+        k: int = 1,
+        tol: float = 1e-3,
+        max_iter: int = 100,
+        max_examples: int | None = None,
+        offset: int = 0,
+    ) -> None:
+        super().__init__(every, tol=tol, max_iter=max_iter, max_examples=max_examples, offset=offset)
+        self.k = require_count("k", k)
+
+    def examine(self, step: Step, hessian: Hessian) -> tuple[Spectrum, dict[str, float]]:
+        spectrum = self.solve(step, hessian, hessian.product, self.k, both_ends=True)
+        shares = floats({name: sq_norm(part) for name, part in hessian.split(spectrum.top_vector).items()})
+        spectrum.top_vector = torch.empty(0)
+        return spectrum, shares
+
+    def report(self, step: Step, result: Any, scale: float) -> dict[str, Reading]:
+        spectrum, shares = result
+        loose = not spectrum.residual <= self.tol
+        names = ["hessian_max_ev", *(f"hessian_ev_{rank}" for rank in range(2, self.k + 1))]
+        values = {**dict(zip(names, spectrum.top, strict=False)), "hessian_min_ev": spectrum.bottom}
+        return {
+            **{name: Reading(value * scale, estimate=loose) for name, value in values.items()},
+            "hessian_residual": Reading(spectrum.residual),
+            "hessian_products": Reading(spectrum.products),
+            "hessian_top_share": Reading(max(shares.values()), shares, estimate=loose),
+        }
+
+
+class AdaptiveSharpness(_Lanczos):
+    """The top eigenvalue of P⁻¹H, and its ratio to the stability limit (Cohen et al. 2022).
+
+    P is the preconditioner that the optimizer holds, so there is none before its first step.
+    """
+
+    def examine(self, step: Step, hessian: Hessian) -> Spectrum | None:
+        groups = optimizers.groups_of(step.optimizer)
+        root = hessian.zeros()
+        for name, part in hessian.split(root).items():
+            if (parameter := step.parameters[name]) in groups:
+                inverse = optimizers.inverse_preconditioner(step.optimizer, parameter, groups[parameter])
+                part += 0 if inverse is None else inverse**0.5
+        if not root.any():
+            return None
+        spectrum = self.solve(step, hessian, lambda v: hessian.product(v * root).mul_(root), 1, both_ends=False)
+        spectrum.top_vector = torch.empty(0)
+        return spectrum
+
+    def report(self, step: Step, result: Any, scale: float) -> dict[str, Reading]:
+        sharpness, loose = result.top[0] * scale, not result.residual <= self.tol
+        limit = optimizers.stability_limit(step.optimizer)
+        return {
+            "adaptive_sharpness": Reading(sharpness, estimate=loose),
+            "stability_ratio": Reading(limit and sharpness / limit, estimate=loose),
+        }
+
+
+class HessianTrace(CurvatureQuantity):
+    """tr H, from `samples` probes and six more products; or from one product a coordinate."""
+
+    def __init__(
+        self,
+        every: Schedule = 1,
+        *,
+        samples: int = 16,
+        exact: bool = False,
+        max_examples: int | None = None,
+        offset: int = 0,
+    ) -> None:
+        super().__init__(every, max_examples=max_examples, offset=offset)
+        self.samples, self.exact = require_count("samples", samples, 2), exact
+
+    def examine(self, step: Step, hessian: Hessian) -> Any:
+        if self.exact:
+            parts = hessian.split(_exact_diagonal(step, hessian))
+            return diagonals.Trace(floats({name: wide(part).sum() for name, part in parts.items()}), 0.0)
+        return step.shared(
+            ("trace", id(hessian), self.samples),
+            lambda: diagonals.estimated_trace(hessian, self.samples, step.number),
+        )
+
+    def report(self, step: Step, result: Any, scale: float) -> dict[str, Reading]:
+        layers = {name: value * scale for name, value in result.layers.items()}
+        return {
+            "hessian_trace": Reading(sum(layers.values()), layers, estimate=not self.exact),
+            "hessian_trace_stderr": Reading(result.stderr * scale),
+        }
+
+
+def _exact_diagonal(step: Step, hessian: Hessian) -> Tensor:
+    return step.shared(("diagonal", id(hessian)), lambda: diagonals.exact_diagonal(hessian))
+
+
+class _TIC(HessianTrace):
+    def __init__(
+        self,
+        every: Schedule = 1,
+        *,
+        eps: float | None = None,
+        samples: int = 16,
+        exact: bool = False,
+        max_examples: int | None = None,
+        offset: int = 0,
+    ) -> None:
+        require_count("samples", samples, 5)  # with fewer, a reciprocal has no finite variance
+        super().__init__(every, samples=samples, exact=exact, max_examples=max_examples, offset=offset)
+        self.eps = 0.0 if eps is None else require_positive("eps", eps)
+
+
+class TICTrace(_TIC):
+    """S / (tr H + eps): Takeuchi's criterion by traces (Thomas et al. 2020)."""
+
+    needs = frozenset({Need.HESSIAN, Need.EXAMPLE_NORMS})
+
+    def report(self, step: Step, result: Any, scale: float) -> dict[str, Reading]:
+        trace = scale * sum(result.layers[name] for name in step.examples.names)
+        value = ratio(float(step.examples.sq_norms.mean()), trace + self.eps)
+        return {"tic_trace": Reading(value, estimate=not self.exact)}
+
+
+class TICDiag(_TIC):
+    """Σ m_j / (h_j + eps), with h the Gauss-Newton diagonal, or the Hessian's if `exact`."""
+
+    needs = frozenset({Need.HESSIAN, Need.SECOND_MOMENTS})
+
+    def examine(self, step: Step, hessian: Hessian) -> dict[str, Tensor]:
+        if self.exact:
+            return hessian.split(_exact_diagonal(step, hessian))
+        diagonal = diagonals.gauss_newton_diagonal(hessian, self.samples, step.number)
+        # The reciprocal of χ²(K) / K has mean K / (K − 2).
+        return hessian.split(diagonal.mul_(self.samples / (self.samples - 2)))
+
+    def report(self, step: Step, result: Any, scale: float) -> dict[str, Reading]:
+        step.forget(self)
+        sums = []
+        for name in step.examples.names:
+            curvature = result[name].flatten() * scale + self.eps
+            flat = curvature.abs() < 1e3 * torch.finfo(curvature.dtype).tiny
+            sums.append(wide(step.examples.second_moment(name).div_(curvature).masked_fill_(flat, 0).sum()))
+        return {"tic_diag": Reading(float(to_host(sums).sum()), estimate=not self.exact)}

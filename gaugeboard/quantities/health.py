@@ -1,0 +1,153 @@
+"""Gauges for what goes wrong in transformers, and in half precision."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..capture.attention import AttentionLogits
+from ..capture.watchers import FP16_MAX, Activations, Logits, Underflow
+from ..errors import Unavailable, UsageError
+from ..needs import Need
+from ..statistics.masked import kept
+from ..statistics.sums import to_host, wide
+from ..step import Step
+from .base import Quantity, Reading, Readings, Schedule, ratio
+
+
+def _pooled(step: Step, topic: str, named: Iterable[tuple[str, Tensor]]) -> dict[str, np.ndarray]:
+    """Each name's values from all calls and ranks, stacked."""
+    pairs = list(named)
+    values = to_host([value for _, value in pairs]).tolist()
+    pooled: dict[str, list[object]] = {}
+    for rank in step.team.gather(topic, list(zip((name for name, _ in pairs), values, strict=True))):
+        for name, value in rank:
+            pooled.setdefault(name, []).append(value)
+    return {name: np.array(found) for name, found in pooled.items()}
+
+
+def _largest(values: Iterable[float]) -> float:
+    """Infinity wins over NaN, which is only its after-effect."""
+    array = np.array(list(values))
+    return math.inf if np.isposinf(array).any() else float(array.max())
+
+
+class ActivationRange(Quantity):
+    """Each module's largest output, and log₂(65504 / the largest that fp16 would have to hold)."""
+
+    needs = frozenset({Need.ACTIVATIONS})
+
+    def measure(self, step: Step) -> Readings:
+        watchers = [watcher for watcher, _ in step.watched(Activations)]
+        pooled = _pooled(step, "activations", (item for w in watchers for item in w.largest.items()))
+        layers = {name: _largest(values) for name, values in pooled.items()}
+        at_risk = {name: layers[name] for watcher in watchers for name in watcher.in_fp16}
+        readings = {"activation_max": Reading(_largest(layers.values()), layers)} if layers else {}
+        if at_risk:
+            with np.errstate(divide="ignore"):
+                bits = {name: float(np.log2(FP16_MAX) - np.log2(value)) for name, value in at_risk.items()}
+            least = -_largest(-value for value in bits.values())
+            readings["fp16_headroom"] = Reading(least, bits)
+        return readings
+
+
+class GradUnderflow(Quantity):
+    """The share of non-zero activation gradients that fp16 would flush at the current loss scale."""
+
+    needs = frozenset({Need.UNDERFLOW})
+
+    def measure(self, step: Step) -> Readings:
+        items = (item for watcher, _ in step.watched(Underflow) for item in watcher.counts.items())
+        counts = {name: values.sum(0) for name, values in _pooled(step, "underflow", items).items()}
+        total = ratio(*np.sum([[0, 0], *counts.values()], 0))
+        return {"grad_underflow": Reading(total, {name: ratio(*pair) for name, pair in counts.items()})}
+
+
+class AttentionHealth(Quantity):
+    """The largest attention logit, and the mean entropy in nats, over unmasked positions."""
+
+    needs = frozenset({Need.ATTENTION})
+
+    def measure(self, step: Step) -> Readings:
+        watchers = [watcher for watcher, _ in step.watched(AttentionLogits)]
+        for watcher in watchers:
+            if watcher.error is not None:
+                raise watcher.error
+        items = ((name, part) for w in watchers for name, parts in w.readings.items() for part in parts)
+        pooled = {n: rows for n, rows in _pooled(step, "attention", items).items() if rows[:, 2].any()}
+        if not pooled:
+            for module in step.model.module_names:
+                kernel = getattr(getattr(module, "config", None), "_attn_implementation", None)
+                if kernel not in (None, "eager", "sdpa"):
+                    raise Unavailable(f"it reads eager and SDPA attention, and this model uses {kernel}")
+            return {}
+        largest = {name: _largest(rows[:, 0]) for name, rows in pooled.items()}
+        entropy = {name: ratio(*rows[:, 1:].sum(0)) for name, rows in pooled.items()}
+        overall = ratio(*np.concatenate(list(pooled.values()))[:, 1:].sum(0))
+        return {
+            "attention_logit_max": Reading(_largest(largest.values()), largest),
+            "attention_entropy": Reading(overall, entropy),
+        }
+
+
+class OutputLogits(Quantity):
+    """Over the labelled positions: the mean logsumexp of the logits, and their largest magnitude."""
+
+    needs = frozenset({Need.LOGITS})
+
+    def measure(self, step: Step) -> Readings:
+        parts = []
+        for watcher, block in step.watched(Logits):
+            if watcher.rows is not None and watcher.outermost is block.backward.forwards[-1].module:
+                log_z, largest = watcher.rows
+                keep = _positions(block.mask, log_z)
+                sums = [largest.where(keep, 0).max(), log_z.where(keep, 0).sum(), keep.sum()]
+                parts.append(("logits", torch.stack(sums)))
+        rows = _pooled(step, "logits", parts).get("logits")
+        if rows is None or not rows[:, 2].any():
+            return {}
+        return {"output_log_z": ratio(*rows[:, 1:].sum(0)), "output_logit_max": _largest(rows[:, 0])}
+
+
+def _positions(mask: Tensor | None, like: Tensor) -> Tensor:
+    if mask is not None and like.ndim == 2 and mask.shape == (len(like), like.shape[1] - 1):
+        mask = torch.nn.functional.pad(mask, (0, 1))  # the last position predicts nothing
+    return kept(like, mask.flatten() if mask is not None and mask.numel() == like.numel() else None)
+
+
+class TensorStats(Quantity):
+    """The masked mean and unbiased variance of what `update` is given, pooled over the step.
+
+    >>> advantages = TensorStats(name="advantages")
+    >>> advantages.update(torch.randn(4, 9), mask=torch.ones(4, 9))  # before the block ends
+    """
+
+    def __init__(self, name: str, every: Schedule = 1, *, offset: int = 0) -> None:
+        super().__init__(every, offset=offset)
+        if not isinstance(name, str) or not name:
+            raise UsageError(f"name is {name!r}. Pass the text that the two metrics will start with.")
+        self._metric = name
+        self._parts: list[Tensor] = []
+
+    @property
+    def name(self) -> str:
+        return f"TensorStats({self._metric})"
+
+    def update(self, values: Tensor, mask: Tensor | None = None) -> None:
+        keep, exact = kept(values, mask), wide(values.detach())
+        mean = exact.where(keep, 0).sum() / keep.sum().clamp(min=1)
+        self._parts.append(torch.stack([keep.sum(), mean, (exact - mean).where(keep, 0).square().sum()]))
+
+    def measure(self, step: Step) -> Readings:
+        rows = _pooled(step, self.name, (("", part) for part in self._parts)).get("")
+        if rows is None or not rows[:, 0].any():
+            return {}
+        counts, means, squares = rows.T
+        mean = counts @ means / counts.sum()
+        spread = squares.sum() + counts @ (means - mean) ** 2
+        return {f"{self._metric}_mean": mean, f"{self._metric}_var": ratio(spread, counts.sum() - 1)}
+
+    def end(self) -> None:
+        self._parts.clear()

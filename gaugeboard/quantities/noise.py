@@ -1,0 +1,165 @@
+"""How much the examples' gradients disagree. docs/gauges.md has the notation."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..errors import UsageError
+from ..needs import Need
+from ..step import Step
+from .base import Quantity, Reading, Readings, Schedule, norms, ratio, require_positive
+
+
+class GradNorm(Quantity):
+    """‖g‖."""
+
+    needs = frozenset({Need.GRAD_NORM})
+
+    def measure(self, step: Step) -> Readings:
+        return {"grad_norm": norms(step.grad_sq_norms)}
+
+
+class _OfSeveral(Quantity):
+    """Missing for a batch of one."""
+
+    needs = frozenset({Need.EXAMPLE_NORMS})
+
+    def measure(self, step: Step) -> Readings:
+        return self.of_several(step, step.examples.size) if step.examples.size > 1 else {}
+
+    def of_several(self, step: Step, size: int) -> Readings:
+        raise NotImplementedError
+
+
+class GradVariance(_OfSeveral):
+    """tr Σ = Σ‖g_n − g‖² / (B−1)."""
+
+    def of_several(self, step: Step, size: int) -> Readings:
+        bessel = size / (size - 1)
+        layers = {name: bessel * spread for name, spread in step.examples.spreads.items()}
+        return {"grad_variance": Reading(bessel * step.examples.spread, layers)}
+
+
+class GradSNR(_OfSeveral):
+    """‖g‖² / tr Σ."""
+
+    def of_several(self, step: Step, size: int) -> Readings:
+        examples, bessel = step.examples, size / (size - 1)
+        layers = {n: ratio(examples.grad_sq_norms[n], bessel * s) for n, s in examples.spreads.items()}
+        return {"grad_snr": Reading(ratio(examples.grad_sq_norm, bessel * examples.spread), layers)}
+
+
+class NoiseScale(_OfSeveral):
+    """tr Σ / (‖g‖² − tr Σ / B), the batch size past which little is gained (McCandlish et al. 2018).
+
+    Numerator and denominator are moving averages that keep `decay` of their past.
+    """
+
+    def __init__(self, every: Schedule = 1, *, decay: float = 0.9, offset: int = 0) -> None:
+        super().__init__(every, offset=offset)
+        if not 0 <= decay < 1:
+            raise UsageError(f"decay is {decay!r}. Pass a number from 0 up to, but not, 1.")
+        self.decay = decay
+        self._averages = torch.zeros(2, dtype=torch.float64)
+
+    def of_several(self, step: Step, size: int) -> Readings:
+        noise = step.examples.spread * size / (size - 1)
+        signal = step.examples.grad_sq_norm - noise / size
+        if not math.isfinite(noise + signal):
+            return {"noise_scale": math.nan}  # and the averages are spared
+        self._averages = self._averages.lerp(self._averages.new_tensor([noise, signal]), 1 - self.decay)
+        noise, signal = self._averages.tolist()
+        return {"noise_scale": ratio(noise, max(signal, 0))}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"averages": self._averages}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self._averages = state["averages"]
+
+
+class _Elementwise(_OfSeveral):
+    """Without `eps`, coordinates of zero variance are left out."""
+
+    needs = frozenset({Need.GSNR})
+
+    def __init__(self, every: Schedule = 1, *, eps: float | None = None, offset: int = 0) -> None:
+        super().__init__(every, offset=offset)
+        self.eps = None if eps is None else require_positive("eps", eps)
+
+    def sums(self, step: Step) -> tuple[float | None, dict[str, float | None]]:
+        layers = step.examples.gsnr(self.gsnr_epsilon(step.examples.size))
+        mean = ratio(sum(total for total, _ in layers.values()), sum(n for _, n in layers.values()))
+        return mean, {name: ratio(*pair) for name, pair in layers.items()}
+
+
+class MeanGSNR(_Elementwise):
+    """The mean over coordinates of g_j² / (v_j + eps) (Liu et al. 2020)."""
+
+    def gsnr_epsilon(self, batch_size: int) -> float | None:
+        return self.eps
+
+    def of_several(self, step: Step, size: int) -> Readings:
+        return {"mean_gsnr": Reading(*self.sums(step))}
+
+
+class EarlyStopping(_Elementwise):
+    """1 − B · mean of g_j² / (v_j·B/(B−1) + eps). Above 0, noise rules (Mahsereci et al. 2017)."""
+
+    def gsnr_epsilon(self, batch_size: int) -> float | None:
+        return self.eps and self.eps * (batch_size - 1) / batch_size
+
+    def of_several(self, step: Step, size: int) -> Readings:
+        mean, _ = self.sums(step)
+        return {"early_stopping": None if mean is None else 1 - (size - 1) * mean}
+
+
+class NormTest(_OfSeveral):
+    """√((S/‖g‖² − 1) / (B−1)): the noise's radius relative to ‖g‖ (Byrd et al. 2012)."""
+
+    def of_several(self, step: Step, size: int) -> Readings:
+        square = ratio(step.examples.spread, step.examples.grad_sq_norm * (size - 1))
+        return {"norm_test": square and math.sqrt(square)}
+
+
+class _DirectionTest(_OfSeveral):
+    needs = frozenset({Need.EXAMPLE_DOTS})
+    metric: str
+
+    def of_several(self, step: Step, size: int) -> Readings:
+        examples = step.examples
+        if examples.grad_sq_norm == 0:
+            return {}
+        along, whole = examples.dots / examples.grad_sq_norm, examples.sq_norms / examples.grad_sq_norm
+        total = float(self.terms(along, whole).sum().clamp(min=0)) if examples.spread else 0.0
+        value = math.sqrt(total / (size * (size - 1)))
+        return {self.metric: Reading(value, estimate=examples.dots_are_estimated)}
+
+    def terms(self, along: Tensor, whole: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class InnerTest(_DirectionTest):
+    """√(Σ (d_n/‖g‖² − 1)² / (B(B−1))): the noise along g (Bollapragada et al. 2018)."""
+
+    metric = "inner_test"
+
+    def terms(self, along: Tensor, whole: Tensor) -> Tensor:
+        return (along - 1).square()
+
+
+class OrthoTest(_DirectionTest):
+    """√(Σ (s_n/‖g‖² − d_n²/‖g‖⁴) / (B(B−1))): the noise across g (Bollapragada et al. 2018)."""
+
+    metric = "ortho_test"
+
+    def terms(self, along: Tensor, whole: Tensor) -> Tensor:
+        return whole - along.square()
+
+
+class CABS(_OfSeveral):
+    """lr · (S − ‖g‖²) / L: the batch size that suits this learning rate (Balles et al. 2017)."""
+
+    def of_several(self, step: Step, size: int) -> Readings:
+        return {"cabs": None if step.lr is None else ratio(step.lr * step.examples.spread, step.loss)}

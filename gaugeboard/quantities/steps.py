@@ -1,0 +1,193 @@
+"""Where the weights are, and how they move. The update is the real one, whatever made it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import Unavailable
+from ..needs import Need
+from ..statistics import optimizers
+from ..statistics.factors import working
+from ..statistics.sums import floats, sq_distance, sq_norm, wide
+from ..step import Step
+from ..team import local
+from .base import Quantity, Reading, Readings, Schedule, norms, ratio
+
+
+class ParamNorm(Quantity):
+    """‖θ_t‖ over the trainable parameters."""
+
+    def measure(self, step: Step) -> Readings:
+        return {"param_norm": norms(step.sq_norms(step.parameters))}
+
+
+class _KeepsWeights(Quantity):
+    """Holds a copy of the weights, on `device` or else beside them."""
+
+    def __init__(self, every: Schedule = 1, *, device: str | None = None, offset: int = 0) -> None:
+        super().__init__(every, offset=offset)
+        self.device = device and str(torch.device(device))
+
+
+def _sq_distances(step: Step, earlier: dict[str, Tensor]) -> dict[str, float]:
+    now = {name: local(parameter) for name, parameter in step.parameters.items()}
+    return step.over_shards(
+        floats({n: sq_distance(w, earlier[n]) for n, w in now.items() if w.shape == earlier[n].shape})
+    )
+
+
+class Distance(_KeepsWeights):
+    """‖θ_t − θ_start‖, from where each parameter was when the board first saw it train."""
+
+    def __init__(self, every: Schedule = 1, *, device: str | None = None, offset: int = 0) -> None:
+        super().__init__(every, device=device, offset=offset)
+        self._start: dict[str, Tensor] = {}
+
+    def begin(self, step: Step) -> None:
+        for name, parameter in step.parameters.items():
+            weight = local(parameter)
+            if name not in self._start or self._start[name].shape != weight.shape:
+                self._start[name] = weight.to(self.device or weight.device, copy=True)
+
+    def measure(self, step: Step) -> Readings:
+        return {"distance": norms(_sq_distances(step, self._start))}
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self._start
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        self._start = state
+
+
+class UpdateSize(_KeepsWeights):
+    """‖θ_{t+1} − θ_t‖, and that over ‖θ_t‖. Filed under t."""
+
+    def measure(self, step: Step) -> Readings:
+        step.weights(self.device)
+        return {}
+
+    def after_update(self, step: Step) -> Readings:
+        before = step.weights(self.device)
+        moved = _sq_distances(step, before)
+        if step.is_last and not any(moved.values()):
+            return {}  # no update followed
+        size, length = norms(moved), norms(step.sq_norms(before))
+        layers = {name: ratio(math.sqrt(value), length.layers[name] or 0) for name, value in moved.items()}
+        return {"update_size": size, "update_ratio": Reading(ratio(float(size.value or 0), float(length.value or 0)), layers)}
+
+
+@dataclass
+class _Line:
+    """An update, and the loss and its slope where it began: (mean, variance) each."""
+
+    step: int
+    update: dict[str, Tensor]
+    length: float
+    readings: list[tuple[float, float]]
+
+
+class Alpha(_KeepsWeights):
+    """Where the update lands on a parabola along it (Schneider et al. 2021). Filed under t.
+
+    −1 has not left the start, 0 is the minimum and +1 is the far wall.
+    """
+
+    needs = frozenset({Need.REPLAY})
+    _line: _Line | None = None
+
+    def due(self, step: int) -> bool:
+        return super().due(step) or (step > 0 and super().due(step - 1))
+
+    def measure(self, step: Step) -> Readings:
+        line, self._line = self._line, None
+        if super().due(step.number):
+            step.weights(self.device)
+        if line is None or line.step != step.number - 1:
+            return {}
+        readings = line.readings + _loss_and_slope(step, line.update, line.length, None)
+        return {"alpha": Reading(_fit(line.length, readings), step=line.step)}
+
+    def after_update(self, step: Step) -> Readings:
+        if super().due(step.number) and not step.is_last and step.examples.size > 1:
+            before = step.weights(self.device)
+            update = {n: working(p.detach().to(before[n].device)) - before[n] for n, p in step.parameters.items()}
+            length = math.sqrt(sum(step.sq_norms(update).values()))
+            if 0 < length < math.inf:
+                self._line = _Line(step.number, update, length, _loss_and_slope(step, update, length, before))
+        return {}
+
+
+def _loss_and_slope(
+    step: Step, update: dict[str, Tensor], length: float, weights: dict[str, Tensor] | None
+) -> list[tuple[float, float]]:
+    if step.example_losses is None:
+        raise Unavailable("it needs each example's loss. Pass per_example_loss= to board(...)")
+    if step.examples.left_out:
+        raise Unavailable("it needs the per-example gradients of every parameter")
+    slopes = step.examples.projections(update, weights) / length
+    losses, counts = step.example_losses
+    losses = losses[counts > 0] * (ratio(step.loss, step.totals.mean_loss or 0) or 0)
+    if len(losses) < 2:
+        return [(step.loss, 0.0), (float(slopes.mean()), 0.0)]
+    return [(step.loss, float(losses.var())), (float(slopes.mean()), float(slopes.var()))]
+
+
+def _fit(length: float, readings: list[tuple[float, float]]) -> float | None:
+    values, variances = np.array(readings).T
+    if not np.isfinite(readings).all():
+        return math.nan
+    if not variances.all():
+        return None
+    # In units of the update's length, so that a tiny step does not make the fit singular.
+    design = np.array([[1, 0, 0], [0, 1 / length, 0], [1, 1, 1], [0, 1 / length, 2 / length]])
+    weights = variances**-0.5
+    _, slope, bend = np.linalg.lstsq(design * weights[:, None], values * weights, rcond=None)[0]
+    if bend < 0:
+        return -1.0
+    return float(-2 * bend / slope - 1) if slope else None
+
+
+class AdamState(Quantity):
+    """√mean(g² / max(v̂, ε²)) (Wortsman et al. 2023), and the share of √v̂ below ε.
+
+    Read just after Adam's step, with the gradient that it was given. `adam_eps_share_active`
+    leaves out the coordinates that never had a gradient, such as unseen embedding rows.
+    """
+
+    def after_optimizer(self, step: Step) -> Readings:
+        groups = optimizers.groups_of(step.optimizer)
+        parts: dict[str, dict[str, Tensor]] = {"squares": {}, "small": {}, "active": {}}
+        for name, parameter in step.parameters.items():
+            group = groups.get(parameter, {})
+            adam = optimizers.adam_second_moment(group, step.optimizer.state.get(parameter, {}))
+            if adam is None or parameter.grad is None:
+                continue
+            grads = working(local(parameter.grad)).reshape(-1).split(2**18)
+            sums = []
+            for moment, grad in zip(adam[0].reshape(-1).split(2**18), grads, strict=True):
+                root = (working(moment) / adam[1]).sqrt_()
+                active = root.count_nonzero()
+                small = (root < group["eps"]).count_nonzero()
+                floor = max(group["eps"], torch.finfo(root.dtype).tiny)
+                sums.append(torch.stack([sq_norm(grad / root.clamp_(min=floor)), wide(small), wide(active)]))
+            for part, value in zip(parts.values(), torch.stack(sums).sum(0), strict=True):
+                part[name] = value
+        squares, small, active = (step.over_shards(floats(part)) for part in parts.values())
+        if not squares:
+            return {}
+        counts = {name: step.parameters[name].numel() for name in squares}
+        total = sum(counts.values())
+        idle = total - sum(active.values())
+        return {
+            "adam_rms_ratio": Reading(
+                math.sqrt(sum(squares.values()) / total),
+                {name: math.sqrt(value / counts[name]) for name, value in squares.items()},
+            ),
+            "adam_eps_share": Reading(
+                sum(small.values()) / total, {name: small[name] / counts[name] for name in small}
+            ),
+            "adam_eps_share_active": ratio(max(0, sum(small.values()) - idle), total - idle),
+        }

@@ -1,0 +1,1 @@
+"""Reductions over per-example gradients, Hessian products, and masked moments."""

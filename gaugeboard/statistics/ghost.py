@@ -1,0 +1,63 @@
+"""Per-example squared norms without the gradients: ‖Σ_t l_t ⊗ r_t‖² = ⟨L Lᵀ, R Rᵀ⟩."""
+
+from collections import deque
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .factors import Dense, Factors, Outer, Rows, matrix_shape
+from .sums import wide
+
+MAX_GRAM_ELEMENTS = 2**22  # beyond this, a few examples at a time
+
+
+def is_cheaper(uses: Sequence[Factors], shape: torch.Size) -> bool:
+    """Whether Gram matrices over tokens cost less than forming the gradient.
+
+    They do only while T² < rows · columns, which also bounds their memory.
+    """
+    outer = next((use for use in uses if isinstance(use, Outer)), None)
+    if outer is None or any(isinstance(use, Dense) for use in uses):
+        return False
+    height, width = matrix_shape(shape)
+    tokens = outer.left.shape[1]
+    lookups = sum(use.indices.shape[1] for use in uses if isinstance(use, Rows))
+    return tokens**2 * (height + width) + lookups * (tokens + lookups) * width < tokens * height * width
+
+
+class Ghost:
+    """Keeps the last few Gram matrices, since q, k and v have the same input."""
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[Tensor, Tensor]] = deque(maxlen=2)
+
+    def sq_norms(self, uses: Sequence[Factors]) -> Tensor:
+        outer = next(use for use in uses if isinstance(use, Outer))
+        table = next((use for use in uses if isinstance(use, Rows)), None)
+        longest = max(outer.left.shape[1], table.indices.shape[1] if table else 0)
+        step = max(1, MAX_GRAM_ELEMENTS // longest**2)
+        parts = [slice(start, start + step) for start in range(0, len(outer.left), step)]
+        return torch.cat([self._sq_norms(outer, table, part) for part in parts]).clamp_(min=0)
+
+    def _sq_norms(self, outer: Outer, table: Rows | None, part: slice) -> Tensor:
+        left, right = outer.left[part], outer.right[part]
+        total = _inner(left @ left.mT, self._gram(right))
+        if table is not None:  # a head tied to the embedding
+            indices, values = table.indices[part], table.values[part]
+            same_row = indices[:, :, None] == indices[:, None]
+            at_rows = left.gather(2, indices[:, None].expand(-1, left.shape[1], -1))
+            total += _inner(values @ values.mT, same_row) + 2 * _inner(at_rows, right @ values.mT)
+        return total
+
+    def _gram(self, factor: Tensor) -> Tensor:
+        for known, gram in self._recent:
+            if known.is_set_to(factor):
+                return gram
+        self._recent.append((factor, factor @ factor.mT))
+        return self._recent[-1][1]
+
+
+def _inner(a: Tensor, b: Tensor) -> Tensor:
+    """Overwrites `a`."""
+    return wide(a.mul_(b).sum(2)).sum(1)

@@ -1,0 +1,172 @@
+"""Products with the Hessian of a step's objective."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..capture.backward import Backward
+from ..capture.forward import Forward
+from ..capture.recorder import Recorder
+from ..capture.replay import Replay
+from ..capture.state import autocast_as
+from ..capture.trees import map_tensors
+from ..errors import Unavailable
+from ..team import Team
+
+Term = Callable[[], Tensor]  # builds one part of the objective
+
+NEEDS_CLOSURE = "Pass closure=, a function that computes the loss again, to board(...)"
+
+
+class Hessian:
+    """Acts on flat vectors over the trainable parameters, and covers every rank's examples."""
+
+    def __init__(
+        self,
+        parameters: Mapping[str, Tensor],
+        terms: list[Term],
+        context: Callable[[], AbstractContextManager[Any]],
+        team: Team,
+        examples: int | None,
+    ) -> None:
+        self.parameters = dict(parameters)
+        self.team = team
+        self.examples = examples  # on this rank, if they are only a part of its batch
+        self.length = sum(p.numel() for p in parameters.values())
+        self.context = context
+        self._terms = terms
+        self._loss: Tensor | None = None
+        self._gradients: list[Tensor | None] | None = None
+
+    def zeros(self) -> Tensor:
+        first = next(iter(self.parameters.values()))
+        return first.new_zeros(self.length, dtype=torch.promote_types(first.dtype, torch.float32))
+
+    def generator(self, seed: int) -> torch.Generator:
+        return torch.Generator(next(iter(self.parameters.values())).device).manual_seed(seed)
+
+    def split(self, vector: Tensor) -> dict[str, Tensor]:
+        parts = vector.split([p.numel() for p in self.parameters.values()])
+        return {n: part.view(p.shape) for (n, p), part in zip(self.parameters.items(), parts, strict=True)}
+
+    def losses(self) -> Iterator[Tensor]:
+        """The terms, inside `context`. Several are built one at a time, so one graph exists."""
+        if len(self._terms) > 1:
+            yield from (term() for term in self._terms)
+            return
+        if self._loss is None:
+            self._loss = self._terms[0]()
+        yield self._loss
+
+    def add_gradient(self, total: Tensor, outputs: list[Any], seeds: list[Tensor]) -> None:
+        parameters = list(self.parameters.values())
+        grads = torch.autograd.grad(outputs, parameters, seeds, retain_graph=True, allow_unused=True)
+        for part, grad in zip(self.split(total).values(), grads, strict=True):
+            if grad is not None:
+                part += grad.to(part.device)
+
+    def product(self, vector: Tensor) -> Tensor:
+        total = self.zeros()
+        parameters = list(self.parameters.values())
+        with self.context():
+            for loss in self.losses():
+                if self._gradients is None or len(self._terms) > 1:
+                    self._gradients = list(torch.autograd.grad(loss, parameters, create_graph=True, allow_unused=True))
+                pairs = [
+                    (grad, part.to(grad))
+                    for grad, part in zip(self._gradients, self.split(vector).values(), strict=True)
+                    if grad is not None and grad.requires_grad
+                ]
+                try:
+                    if pairs:
+                        self.add_gradient(total, *map(list, zip(*pairs, strict=True)))
+                except RuntimeError as error:
+                    if "scaled_dot_product" not in str(error):
+                        raise
+                    raise Unavailable(f"fused attention has no second derivative. {NEEDS_CLOSURE}") from None
+        return total if self.team.size == 1 else self.team.add("hessian", total).div_(self.team.size)
+
+
+def can_replay(backward: Backward) -> bool:
+    return backward.closure is not None or backward.returns_loss
+
+
+def live_hessian(loss: Tensor, parameters: Mapping[str, Tensor], team: Team, examples: int | None) -> Hessian:
+    """On the user's own graph, before their backward pass frees it."""
+    return Hessian(parameters, [lambda: loss], torch.enable_grad, team, examples)
+
+
+def replayed_hessian(
+    recorder: Recorder, backwards: list[Backward], unit: float, team: Team, max_examples: int | None
+) -> Hessian:
+    """On a replay in float32, with the dropout of the step and attention's math kernel."""
+    replay = Replay(recorder, float32=True, twice_differentiable=True)
+    total = sum(backward.size or 1 for backward in backwards)
+    chosen: list[Backward] = []
+    for backward in filter(can_replay, backwards):
+        if not chosen or sum(b.size or 1 for b in (*chosen, backward)) <= (max_examples or total):
+            chosen.append(backward)
+    used = sum(backward.size or 1 for backward in chosen)
+    weight = total / used / unit
+    terms: list[Term] = []
+    for backward in chosen:
+        if not backward.returns_loss:
+            terms.append(partial(_closure_loss, replay, backward, weight))
+            continue
+        for forward, seeds in (backward.cotangents or {}).items():
+            share = 1.0
+            if max_examples and max_examples < (forward.rows or 0) == backward.size:
+                forward, share = _first_examples(replay, forward, next(iter(seeds)), max_examples)
+                used = max_examples
+            terms.append(partial(_returned_loss, replay, forward, seeds, weight * share))
+    return Hessian(replay.trainable, terms, replay.active, team, used if used < total else None)
+
+
+def _returned_loss(replay: Replay, forward: Forward, seeds: dict[int, Tensor], weight: float) -> Tensor:
+    results = replay.run(forward).results
+    return torch.stack([results[i].sum() * (float(seed) * weight) for i, seed in seeds.items()]).sum()
+
+
+def _closure_loss(replay: Replay, backward: Backward, weight: float) -> Tensor:
+    assert backward.closure is not None and backward.factor is not None
+    for forward in reversed(backward.forwards):
+        replay.rewind(forward)
+    with autocast_as({device.type: None for device in replay.recorder.model.devices}):
+        loss = backward.closure()
+    again = [forward.main_input for forward, _ in replay.recorded]
+    replay.recorded.clear()
+    first = backward.forwards[0].main_input if backward.forwards else None
+    if first is not None and not any(_same(first, other) for other in again):
+        raise Unavailable(
+            "the closure ran on another batch. In a loop over micro-batches, bind each one: "
+            "closure=lambda batch=batch: ..."
+        )
+    return loss.sum() * (float(backward.factor) * weight)
+
+
+def _same(a: Tensor, b: Tensor | None) -> bool:
+    return b is not None and a.shape == b.shape and torch.allclose(a, b.to(a), 0, 0, equal_nan=True)
+
+
+def _first_examples(replay: Replay, forward: Forward, position: int, count: int) -> tuple[Forward, float]:
+    """The forward pass on its first rows, and what makes its loss stand for the whole's."""
+    size, axis = forward.rows or 0, forward.batch_axis
+
+    def on(rows: list[int]) -> Forward:
+        def pick(t: Tensor) -> Tensor:
+            batched = t.ndim > axis and t.shape[axis] == size
+            return t.index_select(axis, torch.tensor(rows, device=t.device)) if batched else t
+
+        args, kwargs = map_tensors(pick, (forward.args, forward.kwargs))
+        return dataclasses.replace(forward, args=args, kwargs=kwargs)
+
+    rows = list(range(count))
+    with replay.active(), torch.no_grad():
+        once, twice = (float(replay.run(on(r)).results[position]) for r in (rows, 2 * rows))
+    is_sum = abs(twice) > 1.5 * abs(once)
+    return on(rows), size / count if is_sum else 1.0

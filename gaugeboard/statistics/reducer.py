@@ -1,0 +1,89 @@
+"""Reduces each parameter's per-example gradients to what the gauges that are due need.
+
+Everything here is in terms of c_n, the examples' shares of the gradient as autograd has it.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from .factors import Factors, matrix_shape, working
+from . import ghost
+from .sums import wide
+from .tiles import tiles
+
+Epsilon = float | None  # None leaves out the coordinates of zero variance
+
+
+def resolution(dtype: torch.dtype, half_precision: bool) -> float:
+    """A variance below this share of the second moment is rounding error, and counts as zero."""
+    return 1e-2 if half_precision else 32 * torch.finfo(dtype).eps
+
+
+def gsnr_sums(sums: Tensor, squares: Tensor, size: int, eps: Epsilon, floor: float) -> Tensor:
+    """Σ_j g_j² / (v_j + eps) and its number of terms, from Σ_n c_nj and Σ_n c_nj²."""
+    signal = sums.square()
+    noise = torch.add(signal, squares, alpha=-size).neg_()
+    if eps is not None:
+        total = wide(signal.div_(noise.clamp_(min=0).add_(eps)).sum())
+        return torch.stack([total, torch.zeros_like(total)])
+    # Squares of the tiniest gradients are subnormal, and have no digits left.
+    limit = signal.mul(floor).add_(1e3 * torch.finfo(sums.dtype).tiny)
+    flat = noise <= limit
+    total = wide(signal.div_(noise).masked_fill_(flat, 0).sum())
+    return torch.stack([total, wide(flat.numel() - flat.count_nonzero())])
+
+
+@dataclass
+class Reducer:
+    """A sink for one backward pass."""
+
+    half_precision: bool
+    own_dots: bool = False  # c_n · Σc, for a pass that is its whole step
+    direction: Mapping[str, Tensor] | None = None  # c_n · direction
+    epsilons: Collection[Epsilon] = ()  # GSNR sums, for a pass that is its whole step
+    unit: float = 1.0  # the loss scale
+    squares: dict[str, Tensor] | None = None  # Σ_n c_nj² is added to these
+    sq_norms: dict[str, Tensor] = field(default_factory=dict)
+    dots: dict[str, Tensor] = field(default_factory=dict)
+    gsnr: dict[Epsilon, dict[str, Tensor]] = field(default_factory=dict)
+    _ghost: ghost.Ghost = field(default_factory=ghost.Ghost)
+
+    def release(self) -> None:
+        """Let go of the factors that were kept for sharing."""
+        self._ghost = ghost.Ghost()
+
+    def __call__(self, name: str, uses: list[Factors], grad: Tensor, ok: Tensor) -> None:
+        toward = grad if self.own_dots else self.direction.get(name) if self.direction else None
+        elementwise = bool(self.epsilons) or self.squares is not None
+        if toward is None and not elementwise and ghost.is_cheaper(uses, grad.shape):
+            self.sq_norms[name] = self._ghost.sq_norms(uses)
+            return
+        shape = matrix_shape(grad.shape)
+        summed = grad.reshape(shape)
+        toward = None if toward is None else working(toward).to(grad).reshape(shape)
+        if self.squares is not None and name not in self.squares:
+            self.squares[name] = grad.new_zeros(shape)
+        floor = resolution(grad.dtype, self.half_precision)
+        norms, dots = [], []
+        gsnr: dict[Epsilon, list[Tensor]] = {eps: [] for eps in self.epsilons}
+        for rows, tile in tiles(uses, grad.shape, skip_zeros=True):
+            if toward is not None:
+                dots.append(tile.flatten(1) @ toward[rows].flatten())
+            if not elementwise:
+                norms.append(torch.linalg.vector_norm(tile, dim=2).square_().sum(1))
+                continue
+            norms.append(tile.square_().flatten(1).sum(1))
+            squares = tile.sum(0)
+            if self.squares is not None:
+                self.squares[name][rows] += squares.where(ok, 0)
+            for eps, parts in gsnr.items():
+                scaled = None if eps is None else eps * self.unit**2
+                parts.append(gsnr_sums(summed[rows], squares, len(tile), scaled, floor))
+        self.sq_norms[name] = wide(torch.stack(norms)).sum(0)
+        if dots:
+            self.dots[name] = wide(torch.stack(dots)).sum(0)
+        for eps, parts in gsnr.items():
+            self.gsnr.setdefault(eps, {})[name] = torch.stack(parts).sum(0)

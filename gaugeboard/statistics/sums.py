@@ -1,0 +1,56 @@
+"""Long sums that keep their digits, and few transfers to the host.
+
+In float32 on the CPU, `norm()` of a unit vector of 60 million elements is 0.9956. So short
+runs are summed in the tensor's own precision, and the runs in float64.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_RUN = 4096
+_BLOCK = 256 * _RUN
+
+
+def wide(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.device.type == "mps" else tensor.double()
+
+
+def sq_norm(tensor: Tensor) -> Tensor:
+    flat = (tensor.coalesce().values() if tensor.is_sparse else tensor).detach().reshape(-1)
+    if len(flat) <= _RUN:
+        flat = wide(flat)
+        return flat @ flat
+    whole = len(flat) - len(flat) % _RUN
+    dtype = torch.promote_types(flat.dtype, torch.float32)
+    runs = wide(torch.linalg.vector_norm(flat[:whole].view(-1, _RUN), dim=1, dtype=dtype))
+    return runs @ runs if whole == len(flat) else runs @ runs + sq_norm(flat[whole:])
+
+
+def sq_distance(a: Tensor, b: Tensor) -> Tensor:
+    """‖a − b‖² on `a`'s device, without a temporary of their size."""
+    dtype = torch.promote_types(a.dtype, torch.float32)
+    pairs = zip(a.detach().reshape(-1).split(_BLOCK), b.reshape(-1).split(_BLOCK), strict=True)
+    return torch.stack([sq_norm(x.to(dtype) - y.to(x.device, dtype)) for x, y in pairs]).sum()
+
+
+def dots(rows: Tensor, vector: Tensor) -> Tensor:
+    """`rows @ vector` in float64, for (k, n) rows or one (n,) row."""
+    blocks = zip(rows.split(16 * _RUN, -1), vector.split(16 * _RUN), strict=True)
+    return torch.stack([wide(block @ part) for block, part in blocks]).sum(0)
+
+
+def to_host(tensors: Sequence[Tensor]) -> Tensor:
+    """Equal-shaped tensors, stacked in float64 on the CPU, with one transfer for each device."""
+    if not tensors:
+        return torch.zeros(0, dtype=torch.float64)
+    result = torch.empty(len(tensors), *tensors[0].shape, dtype=torch.float64)
+    for device in {tensor.device for tensor in tensors}:
+        there = [i for i, tensor in enumerate(tensors) if tensor.device == device]
+        result[there] = torch.stack([tensors[i] for i in there]).cpu().double()
+    return result
+
+
+def floats(tensors: dict[str, Tensor]) -> dict[str, float]:
+    return dict(zip(tensors, to_host(list(tensors.values())).tolist(), strict=True))
