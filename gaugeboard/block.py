@@ -9,7 +9,14 @@ import torch
 from torch import Tensor
 
 from .capture.backward import Backward, in_half_precision
-from .capture.losses import TokenLosses, by_example, class_count, found_losses, given_losses, is_mean
+from .capture.losses import (
+    TokenLosses,
+    by_example,
+    class_count,
+    found_losses,
+    given_losses,
+    is_mean,
+)
 from .capture.recorder import Recorder
 from .capture.state import measuring
 from .errors import UsageError
@@ -25,9 +32,14 @@ def plain_ids(ids: Iterable[Any]) -> list[Any]:
     """Numbers stay numbers, and anything else becomes text."""
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
         raise UsageError(f"ids is {ids!r}. Pass a sequence with one name for each example.")
-    items = [item.tolist() if hasattr(item, "tolist") else item for item in (ids.tolist() if hasattr(ids, "tolist") else ids)]
+    items = [
+        item.tolist() if hasattr(item, "tolist") else item
+        for item in (ids.tolist() if hasattr(ids, "tolist") else ids)
+    ]
     return [
-        item if type(item) in (int, float) and math.isfinite(item) and abs(item) < 2**63 else str(item)
+        item
+        if type(item) in (int, float) and math.isfinite(item) and abs(item) < 2**63
+        else str(item)
         for item in items
     ]
 
@@ -44,14 +56,24 @@ class Block:
         closure: Callable[[], Tensor] | None,
     ) -> None:
         if not isinstance(loss, Tensor) or loss.numel() != 1:
-            what = f"a tensor of shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"a {type(loss).__name__}"
+            what = (
+                f"a tensor of shape {tuple(loss.shape)}"
+                if isinstance(loss, Tensor)
+                else f"a {type(loss).__name__}"
+            )
             raise UsageError(f"loss is {what}. Pass the scalar tensor that you backpropagate.")
         if loss.grad_fn is None:
-            raise UsageError("loss has no graph. Pass the tensor that you backpropagate, not a detached one.")
+            raise UsageError(
+                "loss has no graph. Pass the tensor that you backpropagate, not a detached one."
+            )
         if batch_size is not None and (not isinstance(batch_size, int) or batch_size < 1):
-            raise UsageError(f"batch_size is {batch_size!r}. Pass the number of examples, 1 or more.")
+            raise UsageError(
+                f"batch_size is {batch_size!r}. Pass the number of examples, 1 or more."
+            )
         if closure is not None and not callable(closure):
-            raise UsageError("closure is not callable. Pass a function that computes the loss again.")
+            raise UsageError(
+                "closure is not callable. Pass a function that computes the loss again."
+            )
         self.final = final
         self.ids = None if ids is None else plain_ids(ids)
         self.loss = loss.detach().clone().reshape(())
@@ -142,13 +164,17 @@ class Block:
             self._error = error
         self.reducer.release()
         if not self.final:
-            self.backward.lighten(bool(step.needs & {Need.REPLAY, Need.EXAMPLE_DOTS, Need.UNDERFLOW}))
+            self.backward.lighten(
+                bool(step.needs & {Need.REPLAY, Need.EXAMPLE_DOTS, Need.UNDERFLOW})
+            )
 
     def harvested(self) -> Harvest:
         if self._error is not None:
             raise self._error
         if self._harvest is None:
-            raise UsageError("A gauge read per-example statistics without declaring them in `needs`.")
+            raise UsageError(
+                "A gauge read per-example statistics without declaring them in `needs`."
+            )
         return self._harvest
 
     def harvest_by_replay(self, step: "Step") -> None:

@@ -149,7 +149,9 @@ class Board:
             closure: Computes `loss` again, for curvature, where the model does not return it.
         """
         self._require_open()
-        return self._watch(loss, Block(loss, bool(final), ids, batch_size, per_example_loss, mask, closure))
+        return self._watch(
+            loss, Block(loss, bool(final), ids, batch_size, per_example_loss, mask, closure)
+        )
 
     def log(self, **scalars: float | Tensor) -> None:
         """File your own numbers under the step in progress, or else the last one."""
@@ -157,7 +159,9 @@ class Board:
         record = Record(self._number if self._open else max(self._number - 1, self._first_step))
         for name, value in scalars.items():
             if name in _OWN_METRICS:
-                raise UsageError(f"The board logs {name!r} itself. Choose another name, such as 'my_{name}'.")
+                raise UsageError(
+                    f"The board logs {name!r} itself. Choose another name, such as 'my_{name}'."
+                )
             if not hasattr(value, "__float__") or math.prod(getattr(value, "shape", ())) != 1:
                 raise UsageError(f"{name} is {value!r}. Pass one number.")
             record.scalars[name] = float(value.item() if hasattr(value, "item") else value)
@@ -209,7 +213,9 @@ class Board:
 
     def _require_open(self) -> None:
         if self._closed:
-            raise UsageError("This board is closed. Create a new one, with start_step= to resume its log.")
+            raise UsageError(
+                "This board is closed. Create a new one, with start_step= to resume its log."
+            )
 
     def _on_hook_error(self, error: Exception) -> None:
         self._hook_error = error
@@ -239,7 +245,9 @@ class Board:
                 step = self._enter(loss, block)
                 yield
             if step is not None and block.backward.factor is None:
-                raise UsageError("loss was not backpropagated in its block. Call loss.backward() inside it.")
+                raise UsageError(
+                    "loss was not backpropagated in its block. Call loss.backward() inside it."
+                )
             self._leave(step, block)
         except BaseException as error:
             self._abandon(f"{type(error).__name__} ended the block, so this step was not logged.")
@@ -274,7 +282,16 @@ class Board:
                 self._journal.writer.extend_tables(name_tables(self._model))
             scaling = self._scaler is not None and self._scaler.is_enabled()
             scale = float(self._scaler.get_scale()) if scaling else None
-            self._open = Step(self._number, self._due, self._recorder, self._engine, self._team, self._optimizer, scale, final)
+            self._open = Step(
+                self._number,
+                self._due,
+                self._recorder,
+                self._engine,
+                self._team,
+                self._optimizer,
+                scale,
+                final,
+            )
         with self._journal.attempt("The step"):
             if not all(self._team.gather("opened", self._open is not None)):
                 self._open = None

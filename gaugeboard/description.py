@@ -19,21 +19,33 @@ def _plain(settings: dict[str, Any]) -> dict[str, Any]:
         return "a function" if callable(value) else str(value)
 
     hidden = ("params", "param_names", "axes")
-    return {str(k): plain(v) for k, v in settings.items() if k not in hidden and not str(k).startswith("_")}
+    return {
+        str(k): plain(v)
+        for k, v in settings.items()
+        if k not in hidden and not str(k).startswith("_")
+    }
 
 
 def name_tables(model: WatchedModel) -> dict[str, list[str]]:
-    return {"parameters": list(model.parameters), "modules": list(dict.fromkeys(model.module_names.values()))}
+    return {
+        "parameters": list(model.parameters),
+        "modules": list(dict.fromkeys(model.module_names.values())),
+    }
 
 
-def describe(model: WatchedModel, optimizer: Any, quantities: list[Quantity], ranks: int) -> dict[str, Any]:
+def describe(
+    model: WatchedModel, optimizer: Any, quantities: list[Quantity], ranks: int
+) -> dict[str, Any]:
     config = getattr(model.root, "config", None)
     libraries = ("torch", "transformers", "backpack-for-pytorch")
     return {
         "format": FORMAT,
         "format_version": VERSION,
         "created": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-        "versions": {"gaugeboard": __version__, **{name: metadata.version(name) for name in libraries}},
+        "versions": {
+            "gaugeboard": __version__,
+            **{name: metadata.version(name) for name in libraries},
+        },
         "model": {
             "class": type(model.root).__name__,
             "name": str(getattr(config, "name_or_path", "")),
@@ -42,7 +54,8 @@ def describe(model: WatchedModel, optimizer: Any, quantities: list[Quantity], ra
             "trainable_elements": sum(p.numel() for p in model.trainable.values()),
             "dtypes": sorted(str(dtype).removeprefix("torch.") for dtype in model.dtypes),
         },
-        "optimizer": optimizer and {
+        "optimizer": optimizer
+        and {
             "class": type(optimizer).__name__,
             "groups": [_plain(group) for group in optimizer.param_groups],
         },

@@ -42,7 +42,12 @@ class Journal:
         if isinstance(error, Unavailable):
             self.once("unavailable", where, f"{where} is unavailable: {error}.")
         else:
-            self.event("gauge_failed", where, f"{where} failed, and training goes on. {type(error).__name__}: {error}", loud=True)
+            self.event(
+                "gauge_failed",
+                where,
+                f"{where} failed, and training goes on. {type(error).__name__}: {error}",
+                loud=True,
+            )
 
     def once(self, kind: str, where: str, message: str, *, loud: bool = True) -> bool:
         """Say it unless it has been said, and tell which."""
@@ -52,14 +57,26 @@ class Journal:
         return first
 
     def event(
-        self, kind: str, where: str, message: str, *, loud: bool = False, data: dict[str, Any] | None = None
+        self,
+        kind: str,
+        where: str,
+        message: str,
+        *,
+        loud: bool = False,
+        data: dict[str, Any] | None = None,
     ) -> None:
         """A `loud` event is also a warning, the first time."""
         self._counts[kind, where] += 1
         if self.writer is None:
             self._outbox.append([kind, where, message, loud, data])
             return
-        line = {"type": "event", "step": self.step, "kind": kind, "where": where, "message": message}
+        line = {
+            "type": "event",
+            "step": self.step,
+            "kind": kind,
+            "where": where,
+            "message": message,
+        }
         self._write(strict({**line, "data": data} if data else line))
         if loud and self._counts[kind, where] == 1:
             warn(message)

@@ -22,7 +22,9 @@ class Need(Enum):
     UNDERFLOW = auto()
 
 
-PER_EXAMPLE = frozenset({Need.EXAMPLE_NORMS, Need.EXAMPLE_DOTS, Need.GSNR, Need.SECOND_MOMENTS, Need.REPLAY})
+PER_EXAMPLE = frozenset(
+    {Need.EXAMPLE_NORMS, Need.EXAMPLE_DOTS, Need.GSNR, Need.SECOND_MOMENTS, Need.REPLAY}
+)
 
 WATCHERS: dict[Need, type[Watcher]] = {
     Need.ACTIVATIONS: Activations,

@@ -98,10 +98,14 @@ def coverage(step: Step, journal: Journal) -> Readings:
         return {}
     by_reason: dict[str, list[str]] = {}
     for name, reason in step.examples.left_out.items():
-        if journal.once("left_out", name, f"{name} is left out of per-example statistics: {reason}.", loud=False):
+        if journal.once(
+            "left_out", name, f"{name} is left out of per-example statistics: {reason}.", loud=False
+        ):
             by_reason.setdefault(reason, []).append(name)
     for reason, names in by_reason.items() if journal.writer else []:
-        listed = ", ".join(sorted(names)[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+        listed = ", ".join(sorted(names)[:8]) + (
+            f" and {len(names) - 8} more" if len(names) > 8 else ""
+        )
         warn(f"Left out of per-example statistics: {listed}. The reason: {reason}.")
     for forward in step.forwards:
         known = step.engine.plan.knowledge(forward)
@@ -123,7 +127,9 @@ def identities(step: Step) -> dict[str, list[Any]]:
     own = [name for block in step.blocks for name in block.ids or [None] * block.size]
     ranks = step.team.gather("ids", own)
     ids = [name for rank in ranks for name in rank]
-    columns: dict[str, list[Any]] = {"id": [i if name is None else name for i, name in enumerate(ids)]}
+    columns: dict[str, list[Any]] = {
+        "id": [i if name is None else name for i, name in enumerate(ids)]
+    }
     if len(ranks) > 1:
         columns["rank"] = [rank for rank, names in enumerate(ranks) for _ in names]
     return columns
@@ -135,7 +141,9 @@ def _worst_texts(step: Step, tokenizer: Any, norms: list[float | None]) -> list[
     worst = set(np.argsort(-badness, kind="stable")[:TEXTS_PER_STEP].tolist())
     rows = [(block, row) for block in step.blocks for row in range(block.size)]
     start = sum(step.team.gather("text offsets", len(rows))[: step.team.rank])
-    own = [_decode(tokenizer, *place) if start + i in worst else None for i, place in enumerate(rows)]
+    own = [
+        _decode(tokenizer, *place) if start + i in worst else None for i, place in enumerate(rows)
+    ]
     return [text for rank in step.team.gather("texts", own) for text in rank]
 
 
@@ -145,9 +153,15 @@ def _decode(tokenizer: Any, block: Block, row: int) -> str | None:
         return None
     parts = [forward.main_input]
     labels = forward.named_input("labels")
-    if labels is not None and getattr(getattr(forward.module, "config", None), "is_encoder_decoder", False):
+    if labels is not None and getattr(
+        getattr(forward.module, "config", None), "is_encoder_decoder", False
+    ):
         parts.append(labels)
     padding = (-100, getattr(tokenizer, "pad_token_id", None))
-    rows = (part.select(forward.batch_axis, row - block.backward.spans[forward].start) for part in parts)
-    texts = [tokenizer.decode([t for t in ids.flatten().tolist() if t not in padding]) for ids in rows]
+    rows = (
+        part.select(forward.batch_axis, row - block.backward.spans[forward].start) for part in parts
+    )
+    texts = [
+        tokenizer.decode([t for t in ids.flatten().tolist() if t not in padding]) for ids in rows
+    ]
     return " → ".join(text[:TEXT_LENGTH] for text in texts)

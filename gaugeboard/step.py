@@ -65,7 +65,9 @@ class Step:
         self.blocks: list[Block] = []
         self.is_last = False  # the board is closing, so an update may never have followed
         self.gradient = StepGradient(self.model, team)
-        keep = Need.SECOND_MOMENTS in self.needs or (Need.GSNR in self.needs and not self.single_pass)
+        keep = Need.SECOND_MOMENTS in self.needs or (
+            Need.GSNR in self.needs and not self.single_pass
+        )
         self.squares: dict[str, Tensor] | None = {} if keep and not self.model.sharded else None
         self._memo: dict[Hashable, Any] = {}
         self._weights: dict[str | None, dict[str, Tensor]] = {}
@@ -171,7 +173,11 @@ class Step:
             return values
         own = {n: v / copies(self.model.parameters[n], self.team) for n, v in values.items()}
         ranks = self.team.gather("shards", own)
-        return {n: sum(r.get(n, 0.0) for r in ranks) for n in self.model.parameters if any(n in r for r in ranks)}
+        return {
+            n: sum(r.get(n, 0.0) for r in ranks)
+            for n in self.model.parameters
+            if any(n in r for r in ranks)
+        }
 
     @cached_property
     def examples(self) -> Examples:

@@ -27,7 +27,9 @@ _PROJECTIONS = 4
 def _own_loss(model: nn.Module, batch: Any) -> Tensor:
     loss = getattr(model(**batch), "loss", None) if isinstance(batch, Mapping) else None
     if loss is None:
-        raise UsageError("The model returned no loss. Put labels in the batch, or pass loss_fn=lambda model, batch: ...")
+        raise UsageError(
+            "The model returned no loss. Put labels in the batch, or pass loss_fn=lambda model, batch: ..."
+        )
     return loss
 
 
@@ -65,13 +67,19 @@ def verify(
     if weights is None:
         options = [shares, torch.full_like(shares, 1 / len(shares)), torch.ones_like(shares)]
         weights = min(options, key=lambda option: abs(float(option @ losses.nan_to_num()) - loss))
-    theirs = {n: (found * weights.double()[:, None, None]).nan_to_num() for n, found in theirs.items()}
+    theirs = {
+        n: (found * weights.double()[:, None, None]).nan_to_num() for n, found in theirs.items()
+    }
     # Some gradients are zero in theory, and nothing but rounding in practice.
     floor = 1e-4 * max((float(found.norm()) for found in theirs.values()), default=0.0) + 1e-300
     rows = {}
     for name in watched.trainable:
         if name in reasons or name not in ours:
-            rows[name] = ("left out" if name in reasons else "unused", float("nan"), reasons.get(name, ""))
+            rows[name] = (
+                "left out" if name in reasons else "unused",
+                float("nan"),
+                reasons.get(name, ""),
+            )
         else:
             expected = theirs.get(name, torch.zeros_like(ours[name]))
             error = float((ours[name] - expected).norm()) / max(float(expected.norm()), floor)
@@ -79,7 +87,11 @@ def verify(
     table = pd.DataFrame.from_dict(rows, orient="index", columns=["status", "error", "reason"])
     if show:
         print(table.to_string(float_format="{:.1e}".format, na_rep=""))
-        print(", ".join(f"{count} {status}" for status, count in table["status"].value_counts().items()))
+        print(
+            ", ".join(
+                f"{count} {status}" for status, count in table["status"].value_counts().items()
+            )
+        )
     return table.rename_axis("parameter")
 
 
@@ -110,9 +122,18 @@ def _ours(
         loss.backward()
     engine.finish(harvest, backward)
     recorder.detach()
-    reasons = {n: harvest.reasons.get(n, "it does not add up") for n in harvest.sketches.keys() - harvest.measured}
+    reasons = {
+        n: harvest.reasons.get(n, "it does not add up")
+        for n in harvest.sketches.keys() - harvest.measured
+    }
     counts = torch.ones(backward.size or 0) if tokens is None else tokens.keep.sum(1).cpu()
-    return found, reasons, loss.item(), counts.double() / counts.sum(), backward.forwards[0].batch_axis
+    return (
+        found,
+        reasons,
+        loss.item(),
+        counts.double() / counts.sum(),
+        backward.forwards[0].batch_axis,
+    )
 
 
 def _loop(

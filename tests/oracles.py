@@ -21,7 +21,10 @@ def loop(case):
     model = copy.deepcopy(case.model)
     counts = case.counts(case.batch).double()
     parameters = trainable(model)
-    found = {name: torch.zeros(len(counts), p.numel(), dtype=torch.float64) for name, p in parameters.items()}
+    found = {
+        name: torch.zeros(len(counts), p.numel(), dtype=torch.float64)
+        for name, p in parameters.items()
+    }
     for n in counts.nonzero().flatten().tolist():
         loss = case.loss_fn(model, rows(case.batch, slice(n, n + 1)))
         grads = torch.autograd.grad(loss, list(parameters.values()), allow_unused=True)
@@ -47,18 +50,33 @@ def dense_hessian(case):
     with sdpa_kernel(SDPBackend.MATH):
         loss = case.loss_fn(model, batch)
     grad = flat(torch.autograd.grad(loss, parameters, create_graph=True, allow_unused=True))
-    return torch.stack([flat(torch.autograd.grad(g, parameters, retain_graph=True, allow_unused=True)) for g in grad])
+    return torch.stack(
+        [
+            flat(torch.autograd.grad(g, parameters, retain_graph=True, allow_unused=True))
+            for g in grad
+        ]
+    )
 
 
 def first_order():
-    kinds = (q.GradNorm, q.GradVariance, q.GradSNR, q.MeanGSNR, q.NormTest, q.InnerTest, q.OrthoTest)
+    kinds = (
+        q.GradNorm,
+        q.GradVariance,
+        q.GradSNR,
+        q.MeanGSNR,
+        q.NormTest,
+        q.InnerTest,
+        q.OrthoTest,
+    )
     return [kind() for kind in (*kinds, q.ExampleGradients)]
 
 
 def board_for(model, quantities=None, optimizer=None, **options):
     folder = tempfile.mkdtemp(dir=".")
     chosen = first_order() if quantities is None else quantities
-    return gb.Board(model, optimizer, log_dir=folder, quantities=chosen, **{"strict": True, **options})
+    return gb.Board(
+        model, optimizer, log_dir=folder, quantities=chosen, **{"strict": True, **options}
+    )
 
 
 def backpropagate(board, loss, factor=1.0, **options):
@@ -81,7 +99,11 @@ def assert_matches_loop(run, gradients, step=0, rel=1e-3):
     assert run.scalars["coverage"][step] == 1, run.events["message"].tolist()
     variances = {name: g.var(0).sum().item() for name, g in gradients.items()}
     noise = 1e-9 * max(variances.values())  # for gradients that are zero in theory
-    assert run.per_layer("grad_variance").loc[step].to_dict() == pytest.approx(variances, rel=rel, abs=noise)
+    assert run.per_layer("grad_variance").loc[step].to_dict() == pytest.approx(
+        variances, rel=rel, abs=noise
+    )
     examples = run.examples[run.examples["step"] == step]
     if len(examples):
-        assert examples["grad_norm"].tolist() == pytest.approx(joined(gradients).norm(dim=1).tolist(), rel=rel)
+        assert examples["grad_norm"].tolist() == pytest.approx(
+            joined(gradients).norm(dim=1).tolist(), rel=rel
+        )

@@ -14,7 +14,15 @@ from gaugeboard import quantities as q
 from gaugeboard.capture.replay import Replay
 from gaugeboard.statistics import ghost, tiles
 
-NEED_THE_GENERAL_ROUTE = {"mixtral", "lstm", "bare-parameters", "routed", "reordered", "returns-only-its-loss", "t5-lora-at-step-0"}
+NEED_THE_GENERAL_ROUTE = {
+    "mixtral",
+    "lstm",
+    "bare-parameters",
+    "routed",
+    "reordered",
+    "returns-only-its-loss",
+    "t5-lora-at-step-0",
+}
 
 
 @pytest.mark.parametrize("name", zoo.CASES)
@@ -41,7 +49,9 @@ def test_rules_need_no_replay_once_the_model_is_known(name, monkeypatch):
 
 @pytest.mark.parametrize("name", ["t5-relu-tied-sdpa", "gpt2", "padding-row", "called-twice"])
 def test_ghost_norms_with_cross_terms_equal_the_loop(name, monkeypatch):
-    monkeypatch.setattr(ghost, "is_cheaper", lambda uses, shape: isinstance(uses[0], extensions.Outer))
+    monkeypatch.setattr(
+        ghost, "is_cheaper", lambda uses, shape: isinstance(uses[0], extensions.Outer)
+    )
     monkeypatch.setattr(ghost, "MAX_GRAM_ELEMENTS", 100)
     case = zoo.CASES[name]()
     assert_matches_loop(watch(case, [q.GradVariance()]), loop(case))
@@ -64,18 +74,32 @@ def test_batchnorm_is_named_once_and_the_other_gauges_go_on():
     with pytest.warns(gb.GaugeboardWarning, match="BatchNorm") as caught:
         run = watch(case, steps=3)
     assert sum("Left out" in str(warning.message) for warning in caught) == 1
-    assert sorted(run.events["where"]) == ["0.bias", "0.weight", "1.bias", "1.weight"] or sorted(run.events["where"]) == ["0.bias", "0.weight"]
+    assert sorted(run.events["where"]) == ["0.bias", "0.weight", "1.bias", "1.weight"] or sorted(
+        run.events["where"]
+    ) == ["0.bias", "0.weight"]
     measured = run.per_layer("grad_variance").columns
     sizes = {name: p.numel() for name, p in trainable(case.model).items()}
-    assert run.scalars["coverage"][0] == pytest.approx(sum(sizes[n] for n in measured) / sum(sizes.values()))
-    losses = nn.functional.cross_entropy(case.model(case.batch["x"]), case.batch["labels"], reduction="none")
-    head = torch.stack([torch.autograd.grad(loss, case.model[5].weight, retain_graph=True)[0] for loss in losses])
-    assert run.per_layer("grad_variance")["5.weight"][0] == pytest.approx(head.var(0).sum().item(), rel=1e-4)
+    assert run.scalars["coverage"][0] == pytest.approx(
+        sum(sizes[n] for n in measured) / sum(sizes.values())
+    )
+    losses = nn.functional.cross_entropy(
+        case.model(case.batch["x"]), case.batch["labels"], reduction="none"
+    )
+    head = torch.stack(
+        [torch.autograd.grad(loss, case.model[5].weight, retain_graph=True)[0] for loss in losses]
+    )
+    assert run.per_layer("grad_variance")["5.weight"][0] == pytest.approx(
+        head.var(0).sum().item(), rel=1e-4
+    )
     assert set(run.per_layer("grad_norm").columns) == set(sizes)
 
 
 def test_a_model_that_mixes_its_examples_gives_no_numbers():
-    model = zoo.Custom(lambda m, x: m.head((h := m.first(x)) - h.mean(0)), first=nn.Linear(6, 5), head=nn.Linear(5, 3))
+    model = zoo.Custom(
+        lambda m, x: m.head((h := m.first(x)) - h.mean(0)),
+        first=nn.Linear(6, 5),
+        head=nn.Linear(5, 3),
+    )
     run = watch(zoo.plain(model, 4, 6), strict=False)
     assert run.scalars["coverage"][0] == 0
     assert "grad_variance" not in run.scalars
@@ -85,7 +109,9 @@ def test_a_model_that_mixes_its_examples_gives_no_numbers():
 def test_a_weight_that_the_loss_uses_directly_is_left_out():
     case = zoo.mlp()
     expected = loop(case)
-    case.loss_fn = lambda model, batch: zoo.cross_entropy(model, batch) + model[0].weight.square().sum()
+    case.loss_fn = lambda model, batch: (
+        zoo.cross_entropy(model, batch) + model[0].weight.square().sum()
+    )
     run = watch(case)
     assert run.events[["kind", "where"]].values.tolist() == [["left_out", "0.weight"]]
     assert run.scalars["coverage"][0] == pytest.approx(23 / 53)
@@ -127,9 +153,16 @@ def test_backpacks_own_block_on_t5(home):
             loss.backward()
     for name, p in trainable(case.model).items():
         c = shares[name].float().view(4, *p.shape)
-        expected = {"grad_batch": c, "batch_l2": c.flatten(1).square().sum(1), "sum_grad_squared": c.square().sum(0), "variance": c.var(0, unbiased=False)}
+        expected = {
+            "grad_batch": c,
+            "batch_l2": c.flatten(1).square().sum(1),
+            "sum_grad_squared": c.square().sum(0),
+            "variance": c.var(0, unbiased=False),
+        }
         for field, value in expected.items():
-            torch.testing.assert_close(getattr(p, field), value, rtol=1e-3, atol=1e-5 * value.abs().max())
+            torch.testing.assert_close(
+                getattr(p, field), value, rtol=1e-3, atol=1e-5 * value.abs().max()
+            )
 
 
 def test_verify_prints_a_table_and_leaves_the_model_alone(capsys):

@@ -88,12 +88,26 @@ def t5(batch=None, **options):
 
 def gpt2(size=4, length=7, dropout=0.0, attention="sdpa"):
     drops = dict.fromkeys(("resid_pdrop", "embd_pdrop", "attn_pdrop"), dropout)
-    config = tf.GPT2Config(vocab_size=VOCAB, n_embd=18, n_layer=2, n_head=3, n_positions=32, bos_token_id=1, eos_token_id=1, **drops)
+    config = tf.GPT2Config(
+        vocab_size=VOCAB,
+        n_embd=18,
+        n_layer=2,
+        n_head=3,
+        n_positions=32,
+        bos_token_id=1,
+        eos_token_id=1,
+        **drops,
+    )
     config._attn_implementation = attention
     return Case(tf.GPT2LMHeadModel(config), causal_batch(size, length), counts=shifted_label_count)
 
 
-SMALL = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2, "num_attention_heads": 2}
+SMALL = {
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+}
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 SEQ2SEQ = {
     "vocab_size": VOCAB, "d_model": 16, "encoder_layers": 1, "decoder_layers": 2, "dropout": 0.0,
@@ -104,8 +118,12 @@ SEQ2SEQ = {
 
 
 def decoder(family, **extra):
-    config = getattr(tf, f"{family}Config")(vocab_size=VOCAB, num_key_value_heads=1, **SMALL, **extra)
-    return Case(getattr(tf, f"{family}ForCausalLM")(config), causal_batch(), counts=shifted_label_count)
+    config = getattr(tf, f"{family}Config")(
+        vocab_size=VOCAB, num_key_value_heads=1, **SMALL, **extra
+    )
+    return Case(
+        getattr(tf, f"{family}ForCausalLM")(config), causal_batch(), counts=shifted_label_count
+    )
 
 
 def masked_lm(family):
@@ -140,7 +158,12 @@ def mlp():
 
 
 def cnn(norm=None):
-    layers = [nn.Conv2d(2, 4, 3), norm or nn.GroupNorm(2, 4), nn.ReLU(), nn.Conv2d(4, 2, 2, groups=2)]
+    layers = [
+        nn.Conv2d(2, 4, 3),
+        norm or nn.GroupNorm(2, 4),
+        nn.ReLU(),
+        nn.Conv2d(4, 2, 2, groups=2),
+    ]
     return plain(nn.Sequential(*layers, nn.Flatten(), nn.Linear(18, 3)), 5, 2, 6, 6)
 
 
@@ -151,7 +174,9 @@ class Custom(nn.Module):
         super().__init__()
         self.function = function
         for name, member in members.items():
-            setattr(self, name, nn.Parameter(member) if isinstance(member, torch.Tensor) else member)
+            setattr(
+                self, name, nn.Parameter(member) if isinstance(member, torch.Tensor) else member
+            )
 
     def forward(self, x):
         return self.function(self, x)
@@ -181,7 +206,13 @@ def called_twice():
     def run(m, x):
         return m.head(m.norm(m.layer(m.norm(m.layer(x)).tanh())))
 
-    return plain(Custom(run, layer=nn.Linear(6, 6), norm=nn.LayerNorm(6), head=nn.Linear(6, 3)), 4, 5, 6, labels=(5,))
+    return plain(
+        Custom(run, layer=nn.Linear(6, 6), norm=nn.LayerNorm(6), head=nn.Linear(6, 3)),
+        4,
+        5,
+        6,
+        labels=(5,),
+    )
 
 
 def in_place():
@@ -193,11 +224,21 @@ def in_place():
         logits *= 2
         return logits
 
-    return plain(Custom(run, first=nn.Linear(6, 7), second=nn.Linear(7, 7), head=nn.Linear(7, 3)), 4, 5, 6, labels=(5,))
+    return plain(
+        Custom(run, first=nn.Linear(6, 7), second=nn.Linear(7, 7), head=nn.Linear(7, 3)),
+        4,
+        5,
+        6,
+        labels=(5,),
+    )
 
 
 def padding_row():
-    model = Custom(lambda m, x: m.head(m.embed(x % 4).tanh())[..., :3], embed=nn.Embedding(VOCAB, 64, padding_idx=0), head=nn.Linear(64, VOCAB))
+    model = Custom(
+        lambda m, x: m.head(m.embed(x % 4).tanh())[..., :3],
+        embed=nn.Embedding(VOCAB, 64, padding_idx=0),
+        head=nn.Linear(64, VOCAB),
+    )
     model.head.weight = model.embed.weight
     model.embed.weight.data.normal_(0, 0.1)
     return plain(model, 4, 3, labels=(3,), tokens=True)
@@ -218,7 +259,13 @@ def flattened(time_major):
         out = m.head(m.norm(m.layer(h)).tanh())
         return out.view(5, -1, 3).transpose(0, 1) if time_major else out.view(-1, 5, 3)
 
-    return plain(Custom(run, layer=nn.Linear(6, 7), norm=nn.RMSNorm(7), head=nn.Linear(7, 3)), 4, 5, 6, labels=(5,))
+    return plain(
+        Custom(run, layer=nn.Linear(6, 7), norm=nn.RMSNorm(7), head=nn.Linear(7, 3)),
+        4,
+        5,
+        6,
+        labels=(5,),
+    )
 
 
 def routed():
@@ -235,17 +282,29 @@ def routed():
 
 
 def reordered():
-    model = Custom(lambda m, x: m.head(m.inner(m.first(x).flip(0)).tanh().flip(0)), first=nn.Linear(6, 5), inner=nn.Linear(5, 5), head=nn.Linear(5, 3))
+    model = Custom(
+        lambda m, x: m.head(m.inner(m.first(x).flip(0)).tanh().flip(0)),
+        first=nn.Linear(6, 5),
+        inner=nn.Linear(5, 5),
+        head=nn.Linear(5, 3),
+    )
     return plain(model, 4, 6)
 
 
 def functional_tie():
-    model = Custom(lambda m, x: F.linear(m.embed(x).tanh(), m.embed.weight)[..., :3], embed=nn.Embedding(VOCAB, 6))
+    model = Custom(
+        lambda m, x: F.linear(m.embed(x).tanh(), m.embed.weight)[..., :3],
+        embed=nn.Embedding(VOCAB, 6),
+    )
     return plain(model, 4, 5, labels=(5,), tokens=True)
 
 
 def recurrent():
-    model = Custom(lambda m, x: m.head(m.lstm(x)[0][:, -1]), lstm=nn.LSTM(6, 5, batch_first=True), head=nn.Linear(5, 3))
+    model = Custom(
+        lambda m, x: m.head(m.lstm(x)[0][:, -1]),
+        lstm=nn.LSTM(6, 5, batch_first=True),
+        head=nn.Linear(5, 3),
+    )
     return plain(model, 4, 7, 6)
 
 
@@ -254,13 +313,17 @@ def parts_called_from_outside():
         h = m["embed"](batch["x"]) + m["position"](torch.arange(4))
         return F.cross_entropy(m["head"](h.tanh()).flatten(0, 1), batch["labels"].flatten())
 
-    parts = nn.ModuleDict({"embed": nn.Embedding(VOCAB, 6), "position": nn.Embedding(4, 6), "head": nn.Linear(6, 3)})
+    parts = nn.ModuleDict(
+        {"embed": nn.Embedding(VOCAB, 6), "position": nn.Embedding(4, 6), "head": nn.Linear(6, 3)}
+    )
     return Case(parts, plain(parts, 4, 4, labels=(4,), tokens=True).batch, loss)
 
 
 def returns_only_its_loss():
     def run(m, batch):
-        return F.cross_entropy(m.head(m.layer(batch["x"] @ m.matrix.tanh()).tanh()), batch["labels"])
+        return F.cross_entropy(
+            m.head(m.layer(batch["x"] @ m.matrix.tanh()).tanh()), batch["labels"]
+        )
 
     model = Custom(run, matrix=torch.randn(6, 6), layer=nn.Linear(6, 5), head=nn.Linear(5, 3))
     return Case(model, mlp().batch, lambda m, batch: m(batch))
@@ -268,7 +331,10 @@ def returns_only_its_loss():
 
 def two_forward_passes():
     def loss(model, batch):
-        return cross_entropy(model, batch) + (model(batch["x"] * 2) - model(batch["x"])).square().mean()
+        return (
+            cross_entropy(model, batch)
+            + (model(batch["x"] * 2) - model(batch["x"])).square().mean()
+        )
 
     case = mlp()
     return Case(case.model, case.batch, loss)
@@ -284,7 +350,9 @@ def lora(warm=True):
     import peft
 
     case = t5()
-    config = peft.LoraConfig(r=2, target_modules=["q", "v"], task_type="SEQ_2_SEQ_LM", init_lora_weights=not warm)
+    config = peft.LoraConfig(
+        r=2, target_modules=["q", "v"], task_type="SEQ_2_SEQ_LM", init_lora_weights=not warm
+    )
     return Case(peft.get_peft_model(case.model, config), case.batch)
 
 
@@ -298,7 +366,9 @@ def resized():
 CASES = {
     **{
         f"t5-{'gated' if gated else 'relu'}-{'tied' if tied else 'untied'}-{attention}": (
-            lambda gated=gated, tied=tied, attention=attention: t5(gated=gated, tied=tied, attention=attention)
+            lambda gated=gated, tied=tied, attention=attention: t5(
+                gated=gated, tied=tied, attention=attention
+            )
         )
         for gated in (False, True)
         for tied in (False, True)

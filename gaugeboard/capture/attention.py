@@ -32,7 +32,9 @@ class _Calls(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_compiling():
             return func(*args, **kwargs)
-        if func is F.multi_head_attention_forward and hasattr(torch.overrides, "redispatch_function"):
+        if func is F.multi_head_attention_forward and hasattr(
+            torch.overrides, "redispatch_function"
+        ):
             with self:  # its softmax is one level down
                 return torch.overrides.redispatch_function(func, types, args, kwargs)
         if func is F.scaled_dot_product_attention or func in _SOFTMAXES:
@@ -63,7 +65,9 @@ class AttentionLogits(Watcher):
     @classmethod
     def can_watch_live(cls, model: WatchedModel, forward: Forward) -> bool:
         # In eval mode this layer gives up its fused kernel under any function mode.
-        fused = any(isinstance(m, nn.MultiheadAttention) and not on for m, on in forward.training.items())
+        fused = any(
+            isinstance(m, nn.MultiheadAttention) and not on for m, on in forward.training.items()
+        )
         return not model.compiled and not fused
 
     def context(self) -> AbstractContextManager[Any]:
@@ -97,7 +101,11 @@ class AttentionLogits(Watcher):
         with torch.no_grad():
             if query.ndim == 3:
                 query, key = query[:, None], key[:, None]
-                attn_mask = attn_mask[:, None] if attn_mask is not None and attn_mask.ndim == 3 else attn_mask
+                attn_mask = (
+                    attn_mask[:, None]
+                    if attn_mask is not None and attn_mask.ndim == 3
+                    else attn_mask
+                )
             length = key.shape[-2]
             mask = None if attn_mask is None else attn_mask.expand(*query.shape[:-1], length)
         dtype = torch.promote_types(query.dtype, torch.float32)
@@ -137,5 +145,9 @@ class AttentionLogits(Watcher):
                         keep &= real[n, rows].to(keep.device)
                     log_p = scores.log_softmax(-1).clamp_(min=-1e4)
                     entropy = -(log_p.exp() * log_p).sum(-1)
-                    reading = [top.where(keep, -math.inf).max(), entropy.where(keep, 0).sum(), keep.sum()]
+                    reading = [
+                        top.where(keep, -math.inf).max(),
+                        entropy.where(keep, 0).sum(),
+                        keep.sum(),
+                    ]
                     self.readings.setdefault(name, []).append(torch.stack(reading))

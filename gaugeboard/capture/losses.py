@@ -10,7 +10,10 @@ from ..errors import Unavailable, UsageError
 from .backward import Backward, is_linear
 from .graph import Edge, Node, kind, operands, saved, walk
 
-_ELEMENTWISE = {"MseLoss": F.mse_loss, "BinaryCrossEntropyWithLogits": F.binary_cross_entropy_with_logits}
+_ELEMENTWISE = {
+    "MseLoss": F.mse_loss,
+    "BinaryCrossEntropyWithLogits": F.binary_cross_entropy_with_logits,
+}
 _CRITERIA = {"NllLoss", "NllLoss2D", *_ELEMENTWISE}
 _KEEP_ROW_ORDER = {"LogSoftmax", "View", "UnsafeView", "Slice", "Clone", "ToCopy", "Squeeze", "Div"}
 
@@ -74,7 +77,11 @@ def found_losses(loss: Tensor, backward: Backward) -> TokenLosses | None:
             values, keep = _terms(node)
         except Unavailable:
             return None
-        if not values.ndim or len(values) % size or not (in_order or len(values) == size and not outside):
+        if (
+            not values.ndim
+            or len(values) % size
+            or not (in_order or len(values) == size and not outside)
+        ):
             return None
         parts.append(TokenLosses(values.reshape(size, -1), keep.reshape(size, -1)))
     if not parts:

@@ -61,9 +61,8 @@ class WatchedModel:
                     self.slots.setdefault(module, {})[attribute] = name
             own = vars(module)
             self.generators += [v for v in own.values() if type(v) is torch.Generator]
-            self.compiled |= (
-                own.get("_compiled_call_impl") is not None
-                or hasattr(own.get("forward"), "_torchdynamo_orig_callable")
+            self.compiled |= own.get("_compiled_call_impl") is not None or hasattr(
+                own.get("forward"), "_torchdynamo_orig_callable"
             )
         self.devices = {p.device for p in self.parameters.values()} or {torch.device("cpu")}
         self.dtypes = {p.dtype for p in self.parameters.values()}

@@ -39,7 +39,9 @@ class _Hook:
     def __init__(self, recorder: "Recorder | None", after: bool, root: bool) -> None:
         self.recorder, self.after, self.root = recorder, after, root
 
-    def __call__(self, module: nn.Module, args: Any, kwargs: Any = None, output: Any = None) -> None:
+    def __call__(
+        self, module: nn.Module, args: Any, kwargs: Any = None, output: Any = None
+    ) -> None:
         recorder = self.recorder
         if recorder is None:
             return
@@ -68,7 +70,9 @@ class _Hook:
 class Recorder:
     """Records every outermost call and, when asked to, the calls of layers inside it."""
 
-    def __init__(self, model: WatchedModel, on_error: Callable[[Exception], None] | None = None) -> None:
+    def __init__(
+        self, model: WatchedModel, on_error: Callable[[Exception], None] | None = None
+    ) -> None:
         self.model = model
         self.on_error = on_error
         self.focus = Focus()
@@ -89,7 +93,9 @@ class Recorder:
             if isinstance(module, nn.TransformerEncoderLayer) and module is not self.model.root
         }
         spared = {m for layer, on in self._fused_layers.items() if not on for m in layer.modules()}
-        compiled = [w for w in self.model.wrappers if w._modules.get("_orig_mod") is self.model.root]
+        compiled = [
+            w for w in self.model.wrappers if w._modules.get("_orig_mod") is self.model.root
+        ]
         wanted = {*compiled, *self.model.module_names} - spared
         for module in self._handles.keys() - wanted:
             for handle in self._handles.pop(module):
@@ -99,7 +105,9 @@ class Recorder:
             before, after = _Hook(self, False, root), _Hook(self, True, root)
             self._handles[module] = [
                 module.register_forward_pre_hook(before, prepend=True, with_kwargs=True),
-                module.register_forward_hook(after, prepend=True, with_kwargs=True, always_call=True),
+                module.register_forward_hook(
+                    after, prepend=True, with_kwargs=True, always_call=True
+                ),
             ]
 
     def detach(self) -> None:

@@ -35,7 +35,9 @@ def _widened(tensor: Tensor) -> Tensor:
 class Replayed:
     """A forward pass that was run again."""
 
-    def __init__(self, forward: Forward, results: list[Tensor], fed: list[Tensor], leaves: list[Tensor]) -> None:
+    def __init__(
+        self, forward: Forward, results: list[Tensor], fed: list[Tensor], leaves: list[Tensor]
+    ) -> None:
         self.forward = forward
         self.results = results
         self.fed = fed  # in the order of `forward.inputs()`
@@ -93,7 +95,9 @@ class Replay:
         self.recorded: list[tuple[Forward, list[Tensor]]] = []
 
     @contextmanager
-    def active(self, *, calls: bool = False, watchers: Iterable[type[Watcher]] = ()) -> Iterator[None]:
+    def active(
+        self, *, calls: bool = False, watchers: Iterable[type[Watcher]] = ()
+    ) -> Iterator[None]:
         """Both the forward and the backward pass belong in here: checkpoints recompute."""
         model = self.recorder.model
         focus = Focus(calls, watchers, lambda *made: self.recorded.append(made), True, self.float32)
@@ -135,7 +139,9 @@ class Replay:
     def run(self, forward: Forward, *, input_gradient: bool = False) -> Replayed:
         given = (*forward.args, *forward.kwargs.values())
         if any(type(value).__name__.endswith("Cache") for value in given):
-            raise Unavailable("it needs a replay of the step, which would alter the key-value cache")
+            raise Unavailable(
+                "it needs a replay of the step, which would alter the key-value cache"
+            )
 
         leaves = []
 
@@ -165,7 +171,9 @@ class Replay:
             run.seed(seeds if scale == 1 else {i: _widened(s) * scale for i, s in seeds.items()})
         return runs
 
-    def backward(self, runs: list[Replayed], extra: Iterable[Tensor] = (), keep: bool = False) -> None:
+    def backward(
+        self, runs: list[Replayed], extra: Iterable[Tensor] = (), keep: bool = False
+    ) -> None:
         """Backpropagate the seeds for the sake of hooks. Gradients are dropped as they come."""
         targets = [*self.trainable.values(), *extra]
         with ExitStack() as stack:

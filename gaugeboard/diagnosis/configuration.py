@@ -68,14 +68,25 @@ def not_learning(run: Run) -> Iterator[Finding]:
     flat = fall < max(3 * recent.diff().std() * (2 / len(recent)) ** 0.5, 0.005 * chance)
     rates = lr.loc[recent.index[0] :]
     warming_up = len(rates) > 1 and rates.iloc[-1] > 1.2 * rates.iloc[0]
-    if flat and not warming_up and halves[1].mean() > 0.95 * chance and len(run.series("mean_loss")):
+    if (
+        flat
+        and not warming_up
+        and halves[1].mean() > 0.95 * chance
+        and len(run.series("mean_loss"))
+    ):
         step = first(loss[::-1].rolling(5, min_periods=1).median().cummin()[::-1] > 0.9 * chance)
         evidence = f"Over the last {len(recent)} steps the loss stays at {halves[1].mean():.3g}, no better than the {chance:.3g} of a uniform guess."
         moves = typical_layer(run, "update_ratio")
         if len(moves):
             evidence += f" An update moves the typical layer by {moves.iloc[-1]:.1e} of its norm (about 1e-3 is usual)."
         advice = "If the updates are tiny, raise the learning rate. If not, check that the labels belong to the inputs."
-        yield Finding("not_learning", "warning", int(recent.index[0]) if step is None else step, evidence, advice)
+        yield Finding(
+            "not_learning",
+            "warning",
+            int(recent.index[0]) if step is None else step,
+            evidence,
+            advice,
+        )
 
 
 def _frozen(run: Run) -> tuple[int, str] | None:
@@ -84,8 +95,14 @@ def _frozen(run: Run) -> tuple[int, str] | None:
     tests = [
         (run.series("grad_norm") == 0, "The gradient is exactly zero"),
         (run.series("lr") == 0, "The learning rate is zero"),
-        (layers(run, "update_ratio").max(axis=1) < FROZEN_UPDATE, "The updates leave the weights as they are"),
-        (norm == (norm.iloc[-1] if len(norm) else 0), "The weights' norm does not change in any digit"),
+        (
+            layers(run, "update_ratio").max(axis=1) < FROZEN_UPDATE,
+            "The updates leave the weights as they are",
+        ),
+        (
+            norm == (norm.iloc[-1] if len(norm) else 0),
+            "The weights' norm does not change in any digit",
+        ),
     ]
     for holds, what in tests:
         step = first(holds[::-1].cummin()[::-1].astype(bool)) if len(holds) else None

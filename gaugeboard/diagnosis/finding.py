@@ -51,8 +51,15 @@ class Finding:
 
     def paragraphs(self) -> list[tuple[str, str]]:
         """All but the headline, as labelled sentences."""
-        parts = [("Evidence", self.evidence), ("Examples", self.example_list), ("What to do", self.advice)]
-        parts += [("Related", effect.evidence if effect.cause == "unknown" else effect.headline) for effect in self.effects]
+        parts = [
+            ("Evidence", self.evidence),
+            ("Examples", self.example_list),
+            ("What to do", self.advice),
+        ]
+        parts += [
+            ("Related", effect.evidence if effect.cause == "unknown" else effect.headline)
+            for effect in self.effects
+        ]
         return [(label, text) for label, text in parts if text]
 
     def __str__(self) -> str:
@@ -60,5 +67,7 @@ class Finding:
         return "\n".join([f"{self.severity.upper()} [{self.cause}] {self.headline}", *lines])
 
     def _repr_html_(self) -> str:
-        items = "".join(f"<dt>{label}</dt><dd>{html.escape(text)}</dd>" for label, text in self.paragraphs())
+        items = "".join(
+            f"<dt>{label}</dt><dd>{html.escape(text)}</dd>" for label, text in self.paragraphs()
+        )
         return f"<p><b>{self.severity.capitalize()}: {html.escape(self.headline)}</b></p><dl>{items}</dl>"

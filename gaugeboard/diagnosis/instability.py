@@ -20,14 +20,20 @@ def _signs_of_long_steps(run: Run, step: int) -> list[str]:
     lr = finite(run.series("lr"))
     earlier, recent = lr.loc[: step - 4].tail(30), lr.loc[step - 3 : step]
     if len(earlier) and len(recent) and recent.max() > 1.5 * earlier.median():
-        signs.append(f"The learning rate had risen from {earlier.median():.3g} to {recent.max():.3g}.")
+        signs.append(
+            f"The learning rate had risen from {earlier.median():.3g} to {recent.max():.3g}."
+        )
     moves = typical_layer(run, "update_ratio")
     before, around = moves.loc[: step - 10].tail(3), moves.loc[step - 9 : step + 10]
-    if len(around) and (around.max() > HUGE_UPDATE or (len(before) and around.max() > 5 * before.median())):
+    if len(around) and (
+        around.max() > HUGE_UPDATE or (len(before) and around.max() > 5 * before.median())
+    ):
         signs.append(f"One update moved the typical layer by {around.max():.1%} of its norm.")
     ratio = finite(run.series("stability_ratio")).loc[: step + 10].tail(1)
     if len(ratio) and ratio.iloc[0] > 2:
-        signs.append(f"The sharpness was {ratio.iloc[0]:.3g} times the optimizer's stability limit.")
+        signs.append(
+            f"The sharpness was {ratio.iloc[0]:.3g} times the optimizer's stability limit."
+        )
     if step - run.series("loss").index[0] < 8:
         signs.append("That began with the first updates.")
     return signs
@@ -46,10 +52,18 @@ def learning_rate_too_high(run: Run) -> Iterator[Finding]:
             "AdaptiveSharpness and ExampleGradients on every step."
         )
         severity: Severity = "note" if rise.recovered else "warning"
-        yield Finding("unknown", severity, rise.step, f"{evidence} The log shows no change in the size of the updates.", advice)
+        yield Finding(
+            "unknown",
+            severity,
+            rise.step,
+            f"{evidence} The log shows no change in the size of the updates.",
+            advice,
+        )
         return
     severity = "note" if rise.recovered else "error"
-    evidence = " ".join([evidence, *signs, *(["It has since recovered."] if rise.recovered else [])])
+    evidence = " ".join(
+        [evidence, *signs, *(["It has since recovered."] if rise.recovered else [])]
+    )
     yield _too_high(run, severity, rise.step, evidence)
 
 
@@ -121,8 +135,12 @@ def outlier_example(run: Run) -> Iterator[Finding]:
         if (others := found["step"].nunique() - 1) > 0:
             evidence += f" {others} later step{'s' * (others > 1)} had one too."
         advice = "Read that example: look for wrong labels, garbage or a wrong scale. Clip the gradient norm to bound the harm."
-        yield Finding("outlier_example", "warning", step, evidence, advice, examples=worst["id"].tolist())
+        yield Finding(
+            "outlier_example", "warning", step, evidence, advice, examples=worst["id"].tolist()
+        )
     elif spikes:
         step, spike = next(iter(spikes.items()))
         advice = "If the loss recovered, nothing. To see more, turn on ExampleGradients and AdamState on every step."
-        yield Finding("unknown", "note", step, f"{spike['message']} No one example stands out.", advice)
+        yield Finding(
+            "unknown", "note", step, f"{spike['message']} No one example stands out.", advice
+        )

@@ -38,6 +38,10 @@ class Monitor:
                 fresh.append(finding)
             for seen in (finding, *finding.effects):
                 # An unknown cause may come back graver. A known one is said once.
-                severities = [seen.severity] if seen.cause == "unknown" or seen.severity == "note" else ["error", "warning", "note"]
+                severities = (
+                    [seen.severity]
+                    if seen.cause == "unknown" or seen.severity == "note"
+                    else ["error", "warning", "note"]
+                )
                 self._reported.update((seen.cause, severity) for severity in severities)
         return fresh

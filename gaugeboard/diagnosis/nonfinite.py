@@ -17,7 +17,9 @@ def _at(incident: Incident, cause: str, evidence: str, advice: str) -> Finding:
     if incident.get("ranks", 1) > 1:
         evidence += f" It began on rank {incident['rank']}."
     examples = list(incident.get("examples", []))
-    return Finding(cause, "error", incident["step"], evidence, advice, incident.get("module"), examples)
+    return Finding(
+        cause, "error", incident["step"], evidence, advice, incident.get("module"), examples
+    )
 
 
 def _in(run: Run, stage: str) -> list[Incident]:
@@ -28,7 +30,12 @@ def _in(run: Run, stage: str) -> list[Incident]:
 def nonfinite_input(run: Run) -> Iterator[Finding]:
     advice = "Look at these examples and at the preprocessing that made them. Drop or mend them."
     for incident in _in(run, "input"):
-        yield _at(incident, "nonfinite_input", f"{incident['module']} was not finite when it reached the model.", advice)
+        yield _at(
+            incident,
+            "nonfinite_input",
+            f"{incident['module']} was not finite when it reached the model.",
+            advice,
+        )
     for incident in _in(run, "loss"):
         if incident.get("examples"):
             evidence = (
@@ -88,12 +95,21 @@ def nonfinite_gradient(run: Run) -> Iterator[Finding]:
 
 def epsilon_lost_in_fp16(run: Run) -> Iterator[Finding]:
     groups = (run.info.get("optimizer") or {}).get("groups", [])
-    tiny = [g["eps"] for g in groups if "betas" in g and isinstance(g.get("eps"), float) and g["eps"] < 6e-8]
+    tiny = [
+        g["eps"]
+        for g in groups
+        if "betas" in g and isinstance(g.get("eps"), float) and g["eps"] < 6e-8
+    ]
     half = "float16" in run.info.get("model", {}).get("dtypes", [])
     for incident in _in(run, "weights") if tiny and (half or not min(tiny)) else []:
         if incident["step"] > run.series("loss").index.min():
             evidence = f"The update made the weights non-finite from finite gradients. eps={min(tiny):g} is zero in their precision, so Adam divides by zero."
-            yield _at(incident, "adam_epsilon", evidence, "Keep the weights in float32 and use autocast, or raise eps.")
+            yield _at(
+                incident,
+                "adam_epsilon",
+                evidence,
+                "Keep the weights in float32 and use autocast, or raise eps.",
+            )
 
 
 def unexplained(run: Run) -> Iterator[Finding]:
@@ -110,4 +126,12 @@ def unexplained(run: Run) -> Iterator[Finding]:
     elif incident and not _is_overflow(incident) and incident["stage"] in ("forward pass", "loss"):
         evidence += f" It began in the {incident['stage']}, and float32 does not cure it."
     advice = "Run again from before that step, with UpdateSize, ActivationRange, AttentionHealth and ExampleGradients on every step."
-    yield Finding("unknown", "error", step, evidence, advice, incident.get("module"), incident.get("examples", []))
+    yield Finding(
+        "unknown",
+        "error",
+        step,
+        evidence,
+        advice,
+        incident.get("module"),
+        incident.get("examples", []),
+    )

@@ -58,7 +58,11 @@ def loss_rise(run: Run) -> Rise | None:
     best = level.where(settled).cummin().fillna(level).shift()
     jitter = good.diff().abs().rolling(30, min_periods=1).median().shift().where(settled, 0)
     margin = np.maximum.reduce(
-        [np.where(settled, 0.3, 0.6) * best.abs(), 4 * jitter, np.full(len(good), 0.1 * abs(level.iloc[:8].iloc[-1]))]
+        [
+            np.where(settled, 0.3, 0.6) * best.abs(),
+            4 * jitter,
+            np.full(len(good), 0.1 * abs(level.iloc[:8].iloc[-1])),
+        ]
     )
     ends_badly = loss.index[-1] > good.index[-1]
     ahead = good[::-1].rolling(_SUSTAINED, min_periods=2 if ends_badly else _SUSTAINED).min()[::-1]

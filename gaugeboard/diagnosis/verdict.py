@@ -26,7 +26,13 @@ _RULES = (
 
 _STALL = {"not_learning", "unknown"}
 _BLOW_UP = {"fp16_overflow", "fp16_headroom", "nonfinite_gradient", "outlier_example", *_STALL}
-_GROWTH = {"attention_logit_growth", "output_logit_drift", "adam_epsilon", "gradient_underflow", *_BLOW_UP}
+_GROWTH = {
+    "attention_logit_growth",
+    "output_logit_drift",
+    "adam_epsilon",
+    "gradient_underflow",
+    *_BLOW_UP,
+}
 
 # What each cause can bring about. Of two that could explain each other, the earlier here wins.
 _EFFECTS = {
@@ -82,4 +88,8 @@ def verdict_text(run: Run, findings: list[Finding]) -> str:
     if findings:
         return "\n\n".join(map(str, findings))
     steps = len(run.series("loss"))
-    return f"Nothing wrong was found in {steps} step{'s' * (steps != 1)}." if steps else "The log has no steps yet."
+    return (
+        f"Nothing wrong was found in {steps} step{'s' * (steps != 1)}."
+        if steps
+        else "The log has no steps yet."
+    )

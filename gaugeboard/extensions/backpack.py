@@ -15,9 +15,9 @@ from ..capture.graph import edge_of
 from ..capture.model import WatchedModel
 from ..capture.recorder import Recorder
 from ..errors import UsageError, warn
+from ..statistics.factors import Factors
 from ..statistics.tiles import tiles
 from .engine import Engine
-from ..statistics.factors import Factors
 
 __all__ = ["BatchGrad", "BatchL2Grad", "SumGradSquared", "Variance", "extend"]
 
@@ -81,7 +81,9 @@ class _Extended(Recorder):
         self.attach()
         names = {tensor: name for name, tensor in self.model.trainable.items()}
         self._engine.keep_sketches(self._backward, names, self._hooks)
-        torch.autograd.Variable._execution_engine.queue_callback(partial(self._end_pass, extensions))
+        torch.autograd.Variable._execution_engine.queue_callback(
+            partial(self._end_pass, extensions)
+        )
 
     def _end_pass(self, extensions: tuple[Any, ...]) -> None:
         self._hooks.close()
@@ -98,7 +100,13 @@ class _Extended(Recorder):
             CTX.get_extension_hook()(module)
 
     def _fill(
-        self, extensions: tuple[Any, ...], size: int, name: str, uses: list[Factors], grad: Tensor, ok: Tensor
+        self,
+        extensions: tuple[Any, ...],
+        size: int,
+        name: str,
+        uses: list[Factors],
+        grad: Tensor,
+        ok: Tensor,
     ) -> None:
         if not ok:
             return
@@ -106,7 +114,9 @@ class _Extended(Recorder):
             chosen = extension.get_subsampling() or slice(None)
             blocks = (tile for _, tile in tiles(uses, grad.shape))
             if isinstance(extension, BatchGrad):
-                value = torch.cat([tile[chosen].clone() for tile in blocks], 1).view(-1, *grad.shape)
+                value = torch.cat([tile[chosen].clone() for tile in blocks], 1).view(
+                    -1, *grad.shape
+                )
             elif isinstance(extension, BatchL2Grad):
                 value = torch.stack([tile.square().sum((1, 2)) for tile in blocks]).sum(0)
             else:

@@ -18,11 +18,15 @@ class Cut:
     Masking twice on one path does no harm, so results may be made from one another.
     """
 
-    def __init__(self, run: Replayed, graph: Graph, recorder: Recorder, size: int, axis: int) -> None:
+    def __init__(
+        self, run: Replayed, graph: Graph, recorder: Recorder, size: int, axis: int
+    ) -> None:
         self.keep = torch.ones(size, dtype=torch.bool)
         self.places: dict[Edge, tuple[torch.Size, Layout]] = {}
         self._axes = [axis, 1 - axis]
-        scalars = [edge.node for edge, shape in run.seed_shapes.items() if not self._add(edge, shape)]
+        scalars = [
+            edge.node for edge, shape in run.seed_shapes.items() if not self._add(edge, shape)
+        ]
 
         def onward(node: Node) -> list[Node]:
             for mark in (*recorder.outputs.on(node), *recorder.calls.on(node)):
@@ -36,7 +40,9 @@ class Cut:
             edge.on_gradient(partial(self._mask, shape, layout))
 
     def _add(self, edge: Edge, shape: torch.Size) -> bool:
-        layouts = candidates(shape, [axis for axis in self._axes if axis < len(shape)], len(self.keep))
+        layouts = candidates(
+            shape, [axis for axis in self._axes if axis < len(shape)], len(self.keep)
+        )
         if layouts:
             self.places[edge] = shape, layouts[0]
         return bool(layouts)

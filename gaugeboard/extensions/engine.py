@@ -19,8 +19,8 @@ from ..capture.recorder import Recorder
 from ..capture.replay import Replay, Replayed, roots_and_seeds
 from ..capture.state import measuring
 from ..errors import Unavailable
-from .cut import Cut
 from ..statistics.factors import Dense, working
+from .cut import Cut
 from .guard import Guard, sketch
 from .layout import Arrangement
 from .plan import Plan
@@ -52,15 +52,21 @@ class Engine:
         graph = Graph([loss.grad_fn])
         names = {tensor: name for name, tensor in self._model.trainable.items()}
         if self._model.sharded:
-            names = {t: n for f in backward.forwards for t, n in f.unsharded.items() if t.requires_grad}
+            names = {
+                t: n for f in backward.forwards for t, n in f.unsharded.items() if t.requires_grad
+            }
         backward.opaque = graph.is_opaque()
         if backward.opaque:
             self.keep_sketches(backward, names, hooks)
         else:
-            self._tap(harvest, graph, backward, {f: f for f in backward.forwards}, names, hooks, live=True)
+            self._tap(
+                harvest, graph, backward, {f: f for f in backward.forwards}, names, hooks, live=True
+            )
         return harvest
 
-    def keep_sketches(self, backward: Backward, names: Mapping[Tensor, str], hooks: ExitStack) -> None:
+    def keep_sketches(
+        self, backward: Backward, names: Mapping[Tensor, str], hooks: ExitStack
+    ) -> None:
         """Note what autograd finds, for a replay to be held against."""
 
         def keep(name: str, grad: Tensor | None) -> None:
@@ -79,7 +85,9 @@ class Engine:
             self._general_route(harvest, backward, None)
         return harvest
 
-    def sweep(self, backward: Backward, sink: Sink, weights: Mapping[str, Tensor] | None = None) -> Harvest:
+    def sweep(
+        self, backward: Backward, sink: Sink, weights: Mapping[str, Tensor] | None = None
+    ) -> Harvest:
         """Go through a finished pass again, perhaps at the weights that it had."""
         harvest = self._harvest(backward, sink)
         self._tap_replay(harvest, backward, weights, fill_sketches=not backward.sketches)
@@ -88,7 +96,9 @@ class Engine:
         return harvest
 
     def _harvest(self, backward: Backward, sink: Sink) -> Harvest:
-        return Harvest(sink, Guard(in_half_precision(self._model, backward.forwards)), backward.sketches)
+        return Harvest(
+            sink, Guard(in_half_precision(self._model, backward.forwards)), backward.sketches
+        )
 
     def _tap(
         self,
@@ -108,7 +118,8 @@ class Engine:
             tap.watch_sites(
                 graph,
                 {
-                    site: layout and Arrangement(layout, backward.spans[origins[site.forward]], size)
+                    site: layout
+                    and Arrangement(layout, backward.spans[origins[site.forward]], size)
                     for site, layout in layouts.items()
                 },
             )
@@ -123,7 +134,11 @@ class Engine:
             yield replay, replay.run_seeded(backward)
 
     def _tap_replay(
-        self, harvest: Harvest, backward: Backward, weights: Mapping[str, Tensor] | None, fill_sketches: bool = False
+        self,
+        harvest: Harvest,
+        backward: Backward,
+        weights: Mapping[str, Tensor] | None,
+        fill_sketches: bool = False,
     ) -> None:
         with self._replayed(backward, weights) as (replay, runs), ExitStack() as hooks:
             graph = Graph(edge.node for run in runs.values() for edge in run.seeds)
@@ -132,7 +147,9 @@ class Engine:
             self._tap(harvest, graph, backward, origins, names, hooks, live=fill_sketches)
             replay.backward(list(runs.values()))
 
-    def _general_route(self, harvest: Harvest, backward: Backward, weights: Mapping[str, Tensor] | None) -> None:
+    def _general_route(
+        self, harvest: Harvest, backward: Backward, weights: Mapping[str, Tensor] | None
+    ) -> None:
         harvest.settle(_UNFAITHFUL)
         self.plan.demoted |= harvest.wrong
         if not harvest.remaining():
@@ -148,12 +165,16 @@ class Engine:
             roots, seeds = roots_and_seeds(list(runs.values()))
             if not roots:
                 raise Unavailable("it is used outside the model's forward pass")
-            for group in _groups({name: replay.trainable[name] for name in harvest.remaining()}, size):
+            for group in _groups(
+                {name: replay.trainable[name] for name in harvest.remaining()}, size
+            ):
                 each = {n: working(p.new_zeros(size, *p.shape)) for n, p in group.items()}
                 for example in range(size):
                     for forward, cut in cuts.items():
                         cut.keep = torch.tensor([n == example for n in backward.spans[forward]])
-                    grads = torch.autograd.grad(roots, list(group.values()), seeds, retain_graph=True, allow_unused=True)
+                    grads = torch.autograd.grad(
+                        roots, list(group.values()), seeds, retain_graph=True, allow_unused=True
+                    )
                     for name, grad in zip(group, grads, strict=True):
                         if grad is not None:
                             each[name][example] = working(grad)
@@ -177,7 +198,9 @@ class Engine:
                     "the batch, pass batch_size="
                 )
             if known.trouble and not known.probed:
-                raise Unavailable(f"no rule covers it, and the general route cannot run: {known.trouble}")
+                raise Unavailable(
+                    f"no rule covers it, and the general route cannot run: {known.trouble}"
+                )
 
 
 @contextmanager

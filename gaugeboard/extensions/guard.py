@@ -26,11 +26,15 @@ class Guard:
         self._half = half_precision
         self._largest: Tensor | None = None
 
-    def check(self, uses: Sequence[Factors], own: Tensor, live: Tensor, shape: torch.Size) -> Tensor:
+    def check(
+        self, uses: Sequence[Factors], own: Tensor, live: Tensor, shape: torch.Size
+    ) -> Tensor:
         """Whether the uses add up to `own`, and whether `own` is `live`. Both are sketches."""
         direction = _direction(matrix_shape(shape)[1], own.dtype, own.device)
         total, scale = torch.zeros_like(own), own.norm()
-        self._largest = scale if self._largest is None else torch.fmax(self._largest.to(scale), scale)
+        self._largest = (
+            scale if self._largest is None else torch.fmax(self._largest.to(scale), scale)
+        )
         for use in uses:
             product, terms = use.times(direction)
             total, scale = total + product, scale + terms

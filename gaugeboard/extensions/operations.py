@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..capture.graph import Edge, kind, saved
+from ..statistics.factors import Dense, Factors, Outer, working
 from .broadcast import Path, padded_shape, sum_to_operand
 from .embedding import looked_up
-from ..statistics.factors import Dense, Factors, Outer, working
 from .layout import Arrangement
 
 Reader = Callable[[Arrangement, Tensor], Factors]  # takes the gradient with its rows first
@@ -59,7 +59,9 @@ def _lookup(path: Path, arrangement: Arrangement, grad: Tensor) -> Factors:
 def _elementwise(path: Path, arrangement: Arrangement, grad: Tensor) -> Factors:
     node, shape = path.user, Edge(path.user, 0).shape
     if kind(node) == "Mul":
-        grad = grad * arrangement.rows(saved(node, "self" if path.position else "other").expand(shape))
+        grad = grad * arrangement.rows(
+            saved(node, "self" if path.position else "other").expand(shape)
+        )
     elif (kind(node), path.position) == ("NativeLayerNorm", 1):
         centred = working(saved(node, "input")) - saved(node, "result1")
         grad = grad * arrangement.rows(centred * saved(node, "result2"))

@@ -81,7 +81,9 @@ class Plan:
         fresh = Knowledge(forward.batch_axis, coupled=bool(norms), batch_norms=norms)
         return self._knowledge.setdefault((forward.module, norms), fresh)
 
-    def layouts(self, sites: list[Site], graph: Graph, backward: Backward, origins: dict[Forward, Forward]) -> dict[Site, Layout | None]:
+    def layouts(
+        self, sites: list[Site], graph: Graph, backward: Backward, origins: dict[Forward, Forward]
+    ) -> dict[Site, Layout | None]:
         """Each site's layout, if it has one. `origins` maps its forward pass to the recorded one."""
         layouts: dict[Site, Layout | None] = dict.fromkeys(sites)
         for forward, origin in origins.items():
@@ -91,18 +93,27 @@ class Plan:
         return layouts
 
     def _layouts(
-        self, sites: list[Site], graph: Graph, known: Knowledge, forward: Forward, backward: Backward, size: int
+        self,
+        sites: list[Site],
+        graph: Graph,
+        known: Knowledge,
+        forward: Forward,
+        backward: Backward,
+        size: int,
     ) -> dict[Site, Layout | None]:
         if size == 1:
             return dict.fromkeys(sites, Layout())
-        if forward.module is not self._recorder.model.root and sites and all(
-            spreads(graph, site.edge, size) for site in sites
+        if (
+            forward.module is not self._recorder.model.root
+            and sites
+            and all(spreads(graph, site.edge, size) for site in sites)
         ):  # a position table called from outside the model: a replay would not see the batch
             return dict.fromkeys(sites, SHARED)
 
         def unknown() -> bool:
             return not known.probed or any(
-                known.irregular_key(site) not in known.irregular and known.layout(site, graph, size) is None
+                known.irregular_key(site) not in known.irregular
+                and known.layout(site, graph, size) is None
                 for site in sites
             )
 
@@ -114,7 +125,9 @@ class Plan:
             except Exception as error:
                 known.trouble = str(error)
             # What one probe cannot settle, such as LoRA's A while B is zero, is asked ever less often.
-            known.wait, known.patience = (known.patience, 2 * known.patience + 1) if unknown() else (0, 0)
+            known.wait, known.patience = (
+                (known.patience, 2 * known.patience + 1) if unknown() else (0, 0)
+            )
         if not known.probed:
             return {site: None if known.coupled else _assumed(site, graph, size) for site in sites}
         if known.coupled and not known.batch_norms:

@@ -36,7 +36,9 @@ class Probed:
 class _Trial:
     """The layouts of one tensor that no pass has yet refuted."""
 
-    def __init__(self, edge: Edge, shape: torch.Size, axes: list[int], cut: Cut, hooks: ExitStack) -> None:
+    def __init__(
+        self, edge: Edge, shape: torch.Size, axes: list[int], cut: Cut, hooks: ExitStack
+    ) -> None:
         self.layouts = candidates(shape, axes, len(cut.keep))
         self.passes_heard = 0
         self.finite = True
@@ -63,7 +65,11 @@ class _Trial:
 
 
 def probe(
-    recorder: Recorder, forward: Forward, results: dict[int, torch.Size], size: int, demoted: Collection[str]
+    recorder: Recorder,
+    forward: Forward,
+    results: dict[int, torch.Size],
+    size: int,
+    demoted: Collection[str],
 ) -> Probed:
     first = _probe(recorder, forward, results, size, demoted, forward.batch_axis)
     main = forward.main_input
@@ -85,7 +91,11 @@ def _probe(
     replay = Replay(recorder, float32=runs_in_fp16(model, forward))
     names = {tensor: name for name, tensor in replay.trainable.items()}
     # Coupling shows at the token embedding, so that needs a gradient even when it is frozen.
-    tables = [slots["weight"] for m, slots in model.slots.items() if isinstance(m, nn.Embedding) and "weight" in slots]
+    tables = [
+        slots["weight"]
+        for m, slots in model.slots.items()
+        if isinstance(m, nn.Embedding) and "weight" in slots
+    ]
     extra = [replay.parameters[n].requires_grad_() for n in set(tables) - replay.trainable.keys()]
     generator = torch.Generator().manual_seed(0)
     with replay.active(calls=True), ExitStack() as hooks:
@@ -105,7 +115,10 @@ def _probe(
         ]
         extra += run.leaves
         index = torch.arange(size)
-        for keep in [index % 2 == 0, *((index >> b) % 2 == 1 for b in range((size - 1).bit_length()))]:
+        for keep in [
+            index % 2 == 0,
+            *((index >> b) % 2 == 1 for b in range((size - 1).bit_length())),
+        ]:
             cut.keep = keep
             replay.backward([run], extra, keep=True)
     if not all(trial.finite for trial in trials):

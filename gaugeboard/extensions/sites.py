@@ -11,8 +11,8 @@ from torch import Tensor
 from ..capture.forward import Call, Forward
 from ..capture.graph import Edge, Graph, kind
 from ..capture.recorder import Recorder
-from .broadcast import paths
 from ..statistics.factors import Factors, working
+from .broadcast import paths
 from .layout import Arrangement
 from .operations import reader_for
 from .rule import apply_rule, rule_for
@@ -79,7 +79,9 @@ def _read_call(
     ]
 
 
-def _operation_sites(graph: Graph, leaf: Edge, name: str, forwards: list[Forward]) -> Iterator[Site]:
+def _operation_sites(
+    graph: Graph, leaf: Edge, name: str, forwards: list[Forward]
+) -> Iterator[Site]:
     for path in paths(graph, leaf):
         found = reader_for(path)
         forward = next((f for f in forwards if path.user._sequence_nr() in f.span), None)

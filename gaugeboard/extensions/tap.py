@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ..capture.graph import Graph
 from ..capture.state import measuring
+from ..statistics.factors import Dense, Factors, merged, working
 from ..statistics.sums import to_host
 from .broadcast import Gathered, spreads
-from ..statistics.factors import Dense, Factors, merged, working
 from .guard import Guard, sketch
 from .layout import Arrangement
 from .sites import Site
@@ -51,7 +51,9 @@ class Harvest:
         if self.error is not None:
             raise self.error
         verdicts, self._verdicts = self._verdicts, {}
-        for name, (adds_up, faithful) in zip(verdicts, to_host(list(verdicts.values())).tolist(), strict=True):
+        for name, (adds_up, faithful) in zip(
+            verdicts, to_host(list(verdicts.values())).tolist(), strict=True
+        ):
             if not faithful:
                 self.reasons[name] = unfaithful
             elif not adds_up:
@@ -60,7 +62,9 @@ class Harvest:
                 self.measured.add(name)
 
     def remaining(self) -> list[str]:
-        return [name for name in self.sketches if name not in self.measured and name not in self.reasons]
+        return [
+            name for name in self.sketches if name not in self.measured and name not in self.reasons
+        ]
 
 
 class Tap:
@@ -90,7 +94,9 @@ class Tap:
         for tensor, name in names.items():
             self._hooks.enter_context(tensor.register_hook(partial(self._on_parameter, name)))
 
-    def _on_site(self, site: Site, arrangement: Arrangement, gathered: Gathered | None, grad: Tensor) -> None:
+    def _on_site(
+        self, site: Site, arrangement: Arrangement, gathered: Gathered | None, grad: Tensor
+    ) -> None:
         try:
             if gathered is None:
                 rows = arrangement.rows(grad.detach().reshape(site.shape))
@@ -109,7 +115,9 @@ class Tap:
         if site in self._waiting:
             arrangement, rows = self._waiting.pop(site)
             try:
-                for name, use in zip(site.names, site.read(arrangement, working(rows)), strict=True):
+                for name, use in zip(
+                    site.names, site.read(arrangement, working(rows)), strict=True
+                ):
                     self._uses.setdefault(name, []).append(use)
             except Exception:
                 self._fail(site)

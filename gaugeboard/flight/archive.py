@@ -39,7 +39,9 @@ class _Packer:
             self.tensors[path] = value.detach()
             return {"tensor": path, "on_cpu": value.device.type == "cpu"}
         if isinstance(value, Mapping):
-            return {"dict": {str(key): self.pack(item, f"{path}.{key}") for key, item in value.items()}}
+            return {
+                "dict": {str(key): self.pack(item, f"{path}.{key}") for key, item in value.items()}
+            }
         if isinstance(value, list | tuple):
             return [self.pack(item, f"{path}.{i}") for i, item in enumerate(value)]
         if value is None or isinstance(value, bool | int | float | str):
@@ -63,9 +65,18 @@ def _described(forward: Forward, backward: Backward, model: WatchedModel) -> dic
         "module": model.module_names[forward.module],
         "args": forward.args,
         "kwargs": forward.kwargs,
-        "autocast": {device: dtype and str(dtype).removeprefix("torch.") for device, dtype in forward.autocast.items()},
+        "autocast": {
+            device: dtype and str(dtype).removeprefix("torch.")
+            for device, dtype in forward.autocast.items()
+        },
         "evaluating": [model.module_names.get(m) for m, on in forward.training.items() if not on],
-        "random": random and [random.devices, [state for _, state in random.generators], random.python, random.numpy],
+        "random": random
+        and [
+            random.devices,
+            [state for _, state in random.generators],
+            random.python,
+            random.numpy,
+        ],
         "cotangents": (backward.cotangents or {}).get(forward, {}),
     }
 
@@ -81,7 +92,13 @@ def save(
 ) -> Path:
     packer = _Packer()
     forwards = [_described(forward, block.backward, model) for forward in block.backward.forwards]
-    content = {"forwards": forwards, "size": block.backward.size, "ids": block.ids, "losses": block.token_losses, "loss": block.loss}
+    content = {
+        "forwards": forwards,
+        "size": block.backward.size,
+        "ids": block.ids,
+        "losses": block.token_losses,
+        "loss": block.loss,
+    }
     recording = packer.pack(content, "pass")
     size = sum(t.numel() * t.element_size() for t in packer.tensors.values())
     if size > max_bytes:
@@ -93,7 +110,9 @@ def save(
     try:
         for name, tensors in (("batch", packer.tensors), ("weights", weights)):
             if tensors is not None:
-                copies = {key: t.detach().to("cpu", copy=True).contiguous() for key, t in tensors.items()}
+                copies = {
+                    key: t.detach().to("cpu", copy=True).contiguous() for key, t in tensors.items()
+                }
                 save_file(copies, folder / f"{name}.safetensors")
         document = {"step": step, "report": strict(report), "recording": recording}
         (folder / "incident.json").write_bytes(orjson.dumps(document))
@@ -119,9 +138,15 @@ def replay(incident: str | os.PathLike[str], model: nn.Module) -> dict[str, Any]
         has_weights = (folder / "weights.safetensors").exists()
         weights = load_file(folder / "weights.safetensors") if has_weights else None
     except (OSError, ValueError, KeyError, SafetensorError) as error:
-        raise LogError(f"{folder} is not a saved incident ({error}). Pass a folder under incidents/.") from None
-    if weights and {n: w.shape for n, w in weights.items()} != {n: p.shape for n, p in watched.parameters.items()}:
-        raise UsageError(f"The weights in {folder} do not fit this model. Pass the one that was trained.")
+        raise LogError(
+            f"{folder} is not a saved incident ({error}). Pass a folder under incidents/."
+        ) from None
+    if weights and {n: w.shape for n, w in weights.items()} != {
+        n: p.shape for n, p in watched.parameters.items()
+    }:
+        raise UsageError(
+            f"The weights in {folder} do not fit this model. Pass the one that was trained."
+        )
     backward = Backward(size=content["size"])
     cotangents = {}
     for described in content["forwards"]:
@@ -135,7 +160,11 @@ def replay(incident: str | os.PathLike[str], model: nn.Module) -> dict[str, Any]
         loss = _loss(recorder, backward, weights)
         finite = bool((content["loss"] if loss is None else loss).isfinite())
         losses = content["losses"] and TokenLosses(*content["losses"])
-        found = investigate(recorder, backward, losses, finite, weights) or {"stage": None, "module": None, "rows": []}
+        found = investigate(recorder, backward, losses, finite, weights) or {
+            "stage": None,
+            "module": None,
+            "rows": [],
+        }
     finally:
         recorder.detach()
     ids = content["ids"] or range(content["size"] or 0)
@@ -147,7 +176,9 @@ def replay(incident: str | os.PathLike[str], model: nn.Module) -> dict[str, Any]
     }
 
 
-def _loss(recorder: Recorder, backward: Backward, weights: dict[str, Tensor] | None) -> Tensor | None:
+def _loss(
+    recorder: Recorder, backward: Backward, weights: dict[str, Tensor] | None
+) -> Tensor | None:
     again = Replay(recorder, weights=weights)
     with again.active():
         results = [result for forward in backward.forwards for result in again.run(forward).results]
@@ -155,17 +186,25 @@ def _loss(recorder: Recorder, backward: Backward, weights: dict[str, Tensor] | N
 
 
 def _restored(described: dict[str, Any], model: WatchedModel) -> Forward:
-    module = next((m for m, name in model.module_names.items() if name == described["module"]), None)
+    module = next(
+        (m for m, name in model.module_names.items() if name == described["module"]), None
+    )
     if module is None:
-        raise UsageError(f"This model has no module {described['module']!r}. Pass the one that was trained.")
+        raise UsageError(
+            f"This model has no module {described['module']!r}. Pass the one that was trained."
+        )
     random = None
     if described["random"]:
         devices, generators, python, numpy = described["random"]
         here = {"cpu", *map(str, model.devices)}
         devices = {name: state for name, state in devices.items() if name in here}
-        random = RandomState(devices, list(zip(model.generators, generators, strict=False)), python, numpy)
+        random = RandomState(
+            devices, list(zip(model.generators, generators, strict=False)), python, numpy
+        )
     dtype = next(filter(None, described["autocast"].values()), None)
     autocast = {device.type: dtype and getattr(torch, dtype) for device in model.devices}
     evaluating = set(described["evaluating"])
     training = {member: model.module_names[member] not in evaluating for member in module.modules()}
-    return Forward(module, described["args"], described["kwargs"], random, autocast, training, [], range(0))
+    return Forward(
+        module, described["args"], described["kwargs"], random, autocast, training, [], range(0)
+    )

@@ -40,7 +40,12 @@ class _Tracer(Watcher):
     def leave(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         self.spans.append((name, range(self._starts.pop(), torch.autograd._get_sequence_nr())))
         result = first_float(output)
-        if self.first is None and result is not None and result.ndim and (bad := _bad(result)).any():
+        if (
+            self.first is None
+            and result is not None
+            and result.ndim
+            and (bad := _bad(result)).any()
+        ):
             self.first = {
                 "module": name,
                 "dtype": str(result.dtype).removeprefix("torch."),
@@ -50,7 +55,9 @@ class _Tracer(Watcher):
 
 def _bad(values: Tensor) -> Tensor:
     """Masks hold -inf by design, so it counts only where it is likely to be an overflow."""
-    return ~values.isfinite() if values.dtype == torch.float16 else values.isnan() | values.isposinf()
+    return (
+        ~values.isfinite() if values.dtype == torch.float16 else values.isnan() | values.isposinf()
+    )
 
 
 def _rows(bad: Tensor, size: int | None, axis: int = 0) -> list[int]:
@@ -86,7 +93,9 @@ def investigate(
         return None
     if losses is not None and not losses.keep.any():
         return {"stage": "labels", "module": None, "rows": list(range(len(losses.keep)))}
-    rows = [] if losses is None else _rows(~losses.values.isfinite() & losses.keep, len(losses.keep))
+    rows = (
+        [] if losses is None else _rows(~losses.values.isfinite() & losses.keep, len(losses.keep))
+    )
     return {"stage": "loss", "module": None, "rows": rows}
 
 
@@ -101,11 +110,17 @@ def _in_inputs(forward: Forward) -> Result | None:
             bad = ~tensor.isfinite() if tensor is forward.main_input else _bad(tensor.float())
             if bad.any():
                 name = names.get(id(tensor), f"input {position}")
-                return {"stage": "input", "module": name, "rows": _rows(bad, forward.rows, forward.batch_axis)}
+                return {
+                    "stage": "input",
+                    "module": name,
+                    "rows": _rows(bad, forward.rows, forward.batch_axis),
+                }
     return None
 
 
-def _in_forward(recorder: Recorder, forward: Forward, weights: dict[str, Tensor] | None) -> Result | None:
+def _in_forward(
+    recorder: Recorder, forward: Forward, weights: dict[str, Tensor] | None
+) -> Result | None:
     replay = Replay(recorder, weights=weights)
     with replay.active(watchers=[_Tracer]), torch.no_grad():
         found = replay.run(forward).forward.watchers[_Tracer].first
@@ -133,13 +148,26 @@ def _in_live_activations(backward: Backward) -> Result | None:
     return None
 
 
-def _in_backward(recorder: Recorder, backward: Backward, weights: dict[str, Tensor] | None) -> Result | None:
+def _in_backward(
+    recorder: Recorder, backward: Backward, weights: dict[str, Tensor] | None
+) -> Result | None:
     found: list[Result] = []
 
-    def look(node: Node, tracer: _Tracer, made: tuple[Tensor | None, ...], given: tuple[Tensor | None, ...]) -> None:
-        bad = [] if found else [g for g in made if g is not None and not g.to_dense().isfinite().all()]
+    def look(
+        node: Node,
+        tracer: _Tracer,
+        made: tuple[Tensor | None, ...],
+        given: tuple[Tensor | None, ...],
+    ) -> None:
+        bad = (
+            []
+            if found
+            else [g for g in made if g is not None and not g.to_dense().isfinite().all()]
+        )
         if bad:
-            module = next((name for name, span in tracer.spans if node._sequence_nr() in span), None)
+            module = next(
+                (name for name, span in tracer.spans if node._sequence_nr() in span), None
+            )
             batched = bad[0].ndim > 1 and len(bad[0]) == backward.size
             found.append(
                 {

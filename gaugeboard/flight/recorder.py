@@ -38,7 +38,9 @@ class FlightRecorder:
         weights: Also save the weights, whatever their size.
     """
 
-    def __init__(self, *, max_incidents: int = 8, max_bytes: int = 64 * 2**20, weights: bool = False) -> None:
+    def __init__(
+        self, *, max_incidents: int = 8, max_bytes: int = 64 * 2**20, weights: bool = False
+    ) -> None:
         self.max_incidents = require_count("max_incidents", max_incidents, 0)
         self.max_bytes = require_count("max_bytes", max_bytes, 0)
         self.weights = weights
@@ -59,18 +61,26 @@ class FlightRecorder:
         previous, self._previous = self._previous, trigger
         if trigger is None or trigger == previous or not self._is_time(trigger, step.number):
             return False
-        report: dict[str, Any] = {"trigger": trigger, "loss": step.loss, "loss_scale": step.loss_scale}
+        report: dict[str, Any] = {
+            "trigger": trigger,
+            "loss": step.loss,
+            "loss_scale": step.loss_scale,
+        }
         block = self._rank_examples(step, out) if trigger == "spike" else self._trace(step, report)
         out.add(loss_columns(step))
         if trigger == "spike":
-            report["usual_loss"], report["usual_grad_norm"] = np.median(list(self._history)[:-1], 0).tolist()
+            report["usual_loss"], report["usual_grad_norm"] = np.median(
+                list(self._history)[:-1], 0
+            ).tolist()
             report["grad_norm"] = math.sqrt(step.grad_sq_norm)
         if block is not None:
             try:
                 report["saved"] = self._save(step, block, report, folder / INCIDENTS_DIR)
             except (OSError, Unavailable) as error:
                 report["not_saved"] = str(error)
-        saved = [r for r in step.team.gather("saved", report) if r.get("saved") or r.get("not_saved")]
+        saved = [
+            r for r in step.team.gather("saved", report) if r.get("saved") or r.get("not_saved")
+        ]
         report = saved[0] if saved else report
         if journal.writer is not None:
             journal.event("incident", report.get("module") or "step", _summary(report), data=report)
@@ -95,7 +105,9 @@ class FlightRecorder:
         usual = np.median(history, 0)
         spread = 1.48 * np.median(np.abs(history - usual), 0)
         rise = np.array(self._history[-1]) - usual
-        high = (rise > (np.array(_SPIKE_FACTORS) - 1) * np.abs(usual)) & (rise > _SPIKE_DEVIATIONS * spread)
+        high = (rise > (np.array(_SPIKE_FACTORS) - 1) * np.abs(usual)) & (
+            rise > _SPIKE_DEVIATIONS * spread
+        )
         return "spike" if high.any() else None
 
     def _is_time(self, trigger: str, step: int) -> bool:
@@ -125,7 +137,9 @@ class FlightRecorder:
         """Add where things first went bad to `report`, and return that block if it is this rank's."""
         start, found = _offset(step), []
         for index, block in enumerate(step.blocks):
-            result = investigate(step.recorder, block.backward, block.token_losses, bool(block.loss.isfinite()))
+            result = investigate(
+                step.recorder, block.backward, block.token_losses, bool(block.loss.isfinite())
+            )
             if result is not None:
                 rows = [start + row for row in result.pop("rows")]
                 found.append({**result, "rows": rows, "rank": step.team.rank, "micro_batch": index})
@@ -145,7 +159,9 @@ class FlightRecorder:
         if len(list(parent.glob("step-*"))) >= places:
             raise Unavailable(f"max_incidents={self.max_incidents} leaves no place for it")
         weights = step.model.parameters if self.weights and not step.model.sharded else None
-        folder = archive.save(parent, step.number, block, step.model, report, weights, self.max_bytes)
+        folder = archive.save(
+            parent, step.number, block, step.model, report, weights, self.max_bytes
+        )
         return f"{INCIDENTS_DIR}/{folder.name}"
 
 

@@ -121,7 +121,9 @@ class Run:
         return self._per_layer[metric]
 
     def _layer_frame(self, metric: str) -> pd.DataFrame:
-        found = {step: row.layers[metric] for step, row in self._rows.items() if metric in row.layers}
+        found = {
+            step: row.layers[metric] for step, row in self._rows.items() if metric in row.layers
+        }
         order = [*self.info["parameters"], *self.info["modules"]]
         # Lines share their name tables, and hashing a long tuple for each would be slow.
         tables = {id(layers.names): layers.names for layers in found.values()}
@@ -155,7 +157,10 @@ class Run:
                 column += filled.get(name) or [None] * count
         types = {"step": "int64", "index": "int64", "id": object, "text": object}
         return pd.DataFrame(
-            {name: pd.Series(column, dtype=types.get(name, float)) for name, column in table.items()}
+            {
+                name: pd.Series(column, dtype=types.get(name, float))
+                for name, column in table.items()
+            }
         )
 
     @cached_property

@@ -31,9 +31,13 @@ class CurvatureQuantity(Quantity):
 
     needs = frozenset({Need.HESSIAN})
 
-    def __init__(self, every: Schedule = 1, *, max_examples: int | None = None, offset: int = 0) -> None:
+    def __init__(
+        self, every: Schedule = 1, *, max_examples: int | None = None, offset: int = 0
+    ) -> None:
         super().__init__(every, offset=offset)
-        self.max_examples = None if max_examples is None else require_count("max_examples", max_examples)
+        self.max_examples = (
+            None if max_examples is None else require_count("max_examples", max_examples)
+        )
 
     def examine(self, step: Step, hessian: Hessian) -> Any:
         raise NotImplementedError
@@ -45,10 +49,14 @@ class CurvatureQuantity(Quantity):
         step.shared(("examined live", self), lambda: True)
         block = step.blocks[-1]
         if step.half_precision or step.model.sharded or step.model.compiled:
-            raise Unavailable(f"it cannot use a half-precision, compiled or sharded graph. {NEEDS_CLOSURE}")
+            raise Unavailable(
+                f"it cannot use a half-precision, compiled or sharded graph. {NEEDS_CLOSURE}"
+            )
         hessian = step.shared(
             "live hessian",
-            lambda: live_hessian(loss, step.parameters, step.team, block.size if len(step.blocks) > 1 else None),
+            lambda: live_hessian(
+                loss, step.parameters, step.team, block.size if len(step.blocks) > 1 else None
+            ),
         )
         step.shared(self, lambda: Examined(self.examine(step, hessian), hessian.examples, True))
 
@@ -58,7 +66,9 @@ class CurvatureQuantity(Quantity):
         backwards = [block.backward for block in step.blocks]
         hessian = step.shared(
             ("hessian", self.max_examples),
-            lambda: replayed_hessian(step.recorder, backwards, step.unit, step.team, self.max_examples),
+            lambda: replayed_hessian(
+                step.recorder, backwards, step.unit, step.team, self.max_examples
+            ),
         )
         return Examined(self.examine(step, hessian), hessian.examples, False)
 
@@ -70,9 +80,15 @@ class CurvatureQuantity(Quantity):
         if examined.live:
             last = step.blocks[-1]
             assert last.backward.factor is not None
-            scale = float(last.backward.factor) / step.unit * (own / last.size if examined.examples else 1)
+            scale = (
+                float(last.backward.factor)
+                / step.unit
+                * (own / last.size if examined.examples else 1)
+            )
             if scale <= 0 or len(set(step.team.gather("scale", scale))) > 1:
-                raise Unavailable(f"the loss's factor is negative, or differs between ranks. {NEEDS_CLOSURE}")
+                raise Unavailable(
+                    f"the loss's factor is negative, or differs between ranks. {NEEDS_CLOSURE}"
+                )
         readings = self.report(step, examined.result, scale)
         used = step.team.gather("examples used", examined.examples)
         if any(used):
@@ -96,7 +112,9 @@ class _Lanczos(CurvatureQuantity):
         super().__init__(every, max_examples=max_examples, offset=offset)
         self.tol, self.max_iter = require_positive("tol", tol), require_count("max_iter", max_iter)
 
-    def solve(self, step: Step, hessian: Hessian, product: Any, k: int, both_ends: bool) -> Spectrum:
+    def solve(
+        self, step: Step, hessian: Hessian, product: Any, k: int, both_ends: bool
+    ) -> Spectrum:
         return extreme_eigenvalues(
             product,
             hessian.zeros().normal_(generator=hessian.generator(step.number)),
@@ -124,12 +142,16 @@ class HessianEigenvalues(_Lanczos):
         max_examples: int | None = None,
         offset: int = 0,
     ) -> None:
-        super().__init__(every, tol=tol, max_iter=max_iter, max_examples=max_examples, offset=offset)
+        super().__init__(
+            every, tol=tol, max_iter=max_iter, max_examples=max_examples, offset=offset
+        )
         self.k = require_count("k", k)
 
     def examine(self, step: Step, hessian: Hessian) -> tuple[Spectrum, dict[str, float]]:
         spectrum = self.solve(step, hessian, hessian.product, self.k, both_ends=True)
-        shares = floats({name: sq_norm(part) for name, part in hessian.split(spectrum.top_vector).items()})
+        shares = floats(
+            {name: sq_norm(part) for name, part in hessian.split(spectrum.top_vector).items()}
+        )
         spectrum.top_vector = torch.empty(0)
         return spectrum, shares
 
@@ -157,11 +179,15 @@ class AdaptiveSharpness(_Lanczos):
         root = hessian.zeros()
         for name, part in hessian.split(root).items():
             if (parameter := step.parameters[name]) in groups:
-                inverse = optimizers.inverse_preconditioner(step.optimizer, parameter, groups[parameter])
+                inverse = optimizers.inverse_preconditioner(
+                    step.optimizer, parameter, groups[parameter]
+                )
                 part += 0 if inverse is None else inverse**0.5
         if not root.any():
             return None
-        spectrum = self.solve(step, hessian, lambda v: hessian.product(v * root).mul_(root), 1, both_ends=False)
+        spectrum = self.solve(
+            step, hessian, lambda v: hessian.product(v * root).mul_(root), 1, both_ends=False
+        )
         spectrum.top_vector = torch.empty(0)
         return spectrum
 
@@ -192,7 +218,9 @@ class HessianTrace(CurvatureQuantity):
     def examine(self, step: Step, hessian: Hessian) -> Any:
         if self.exact:
             parts = hessian.split(_exact_diagonal(step, hessian))
-            return diagonals.Trace(floats({name: wide(part).sum() for name, part in parts.items()}), 0.0)
+            return diagonals.Trace(
+                floats({name: wide(part).sum() for name, part in parts.items()}), 0.0
+            )
         return step.shared(
             ("trace", id(hessian), self.samples),
             lambda: diagonals.estimated_trace(hessian, self.samples, step.number),
@@ -222,7 +250,9 @@ class _TIC(HessianTrace):
         offset: int = 0,
     ) -> None:
         require_count("samples", samples, 5)  # with fewer, a reciprocal has no finite variance
-        super().__init__(every, samples=samples, exact=exact, max_examples=max_examples, offset=offset)
+        super().__init__(
+            every, samples=samples, exact=exact, max_examples=max_examples, offset=offset
+        )
         self.eps = 0.0 if eps is None else require_positive("eps", eps)
 
 
@@ -255,5 +285,7 @@ class TICDiag(_TIC):
         for name in step.examples.names:
             curvature = result[name].flatten() * scale + self.eps
             flat = curvature.abs() < 1e3 * torch.finfo(curvature.dtype).tiny
-            sums.append(wide(step.examples.second_moment(name).div_(curvature).masked_fill_(flat, 0).sum()))
+            sums.append(
+                wide(step.examples.second_moment(name).div_(curvature).masked_fill_(flat, 0).sum())
+            )
         return {"tic_diag": Reading(float(to_host(sums).sum()), estimate=not self.exact)}

@@ -25,9 +25,14 @@ class ExampleGradients(Quantity):
 
     def measure(self, step: Step) -> Readings:
         examples = step.examples
-        readings = {**loss_columns(step), "grad_norm": Reading(examples=examples.sq_norms.sqrt().tolist())}
+        readings = {
+            **loss_columns(step),
+            "grad_norm": Reading(examples=examples.sq_norms.sqrt().tolist()),
+        }
         with suppress(Unavailable):  # the norms stand without the cosines
-            readings["cosine"] = Reading(examples=_cosines(examples), estimate=examples.dots_are_estimated)
+            readings["cosine"] = Reading(
+                examples=_cosines(examples), estimate=examples.dots_are_estimated
+            )
         return readings
 
 
@@ -61,4 +66,7 @@ class Clipping(Quantity):
             return {"clipped_share": share}
         weights = (self.max_norm / lengths).clamp(max=1)
         length = math.sqrt(examples.weighted_sq_norm(weights) * examples.grad_sq_norm)
-        return {"clipped_share": share, "clipping_cosine": ratio(float((weights * examples.dots).mean()), length)}
+        return {
+            "clipped_share": share,
+            "clipping_cosine": ratio(float((weights * examples.dots).mean()), length),
+        }

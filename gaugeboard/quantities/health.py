@@ -22,7 +22,9 @@ def _pooled(step: Step, topic: str, named: Iterable[tuple[str, Tensor]]) -> dict
     pairs = list(named)
     values = to_host([value for _, value in pairs]).tolist()
     pooled: dict[str, list[object]] = {}
-    for rank in step.team.gather(topic, list(zip((name for name, _ in pairs), values, strict=True))):
+    for rank in step.team.gather(
+        topic, list(zip((name for name, _ in pairs), values, strict=True))
+    ):
         for name, value in rank:
             pooled.setdefault(name, []).append(value)
     return {name: np.array(found) for name, found in pooled.items()}
@@ -41,13 +43,18 @@ class ActivationRange(Quantity):
 
     def measure(self, step: Step) -> Readings:
         watchers = [watcher for watcher, _ in step.watched(Activations)]
-        pooled = _pooled(step, "activations", (item for w in watchers for item in w.largest.items()))
+        pooled = _pooled(
+            step, "activations", (item for w in watchers for item in w.largest.items())
+        )
         layers = {name: _largest(values) for name, values in pooled.items()}
         at_risk = {name: layers[name] for watcher in watchers for name in watcher.in_fp16}
         readings = {"activation_max": Reading(_largest(layers.values()), layers)} if layers else {}
         if at_risk:
             with np.errstate(divide="ignore"):
-                bits = {name: float(np.log2(FP16_MAX) - np.log2(value)) for name, value in at_risk.items()}
+                bits = {
+                    name: float(np.log2(FP16_MAX) - np.log2(value))
+                    for name, value in at_risk.items()
+                }
             least = -_largest(-value for value in bits.values())
             readings["fp16_headroom"] = Reading(least, bits)
         return readings
@@ -62,7 +69,9 @@ class GradUnderflow(Quantity):
         items = (item for watcher, _ in step.watched(Underflow) for item in watcher.counts.items())
         counts = {name: values.sum(0) for name, values in _pooled(step, "underflow", items).items()}
         total = ratio(*np.sum([[0, 0], *counts.values()], 0))
-        return {"grad_underflow": Reading(total, {name: ratio(*pair) for name, pair in counts.items()})}
+        return {
+            "grad_underflow": Reading(total, {name: ratio(*pair) for name, pair in counts.items()})
+        }
 
 
 class AttentionHealth(Quantity):
@@ -75,13 +84,19 @@ class AttentionHealth(Quantity):
         for watcher in watchers:
             if watcher.error is not None:
                 raise watcher.error
-        items = ((name, part) for w in watchers for name, parts in w.readings.items() for part in parts)
-        pooled = {n: rows for n, rows in _pooled(step, "attention", items).items() if rows[:, 2].any()}
+        items = (
+            (name, part) for w in watchers for name, parts in w.readings.items() for part in parts
+        )
+        pooled = {
+            n: rows for n, rows in _pooled(step, "attention", items).items() if rows[:, 2].any()
+        }
         if not pooled:
             for module in step.model.module_names:
                 kernel = getattr(getattr(module, "config", None), "_attn_implementation", None)
                 if kernel not in (None, "eager", "sdpa"):
-                    raise Unavailable(f"it reads eager and SDPA attention, and this model uses {kernel}")
+                    raise Unavailable(
+                        f"it reads eager and SDPA attention, and this model uses {kernel}"
+                    )
             return {}
         largest = {name: _largest(rows[:, 0]) for name, rows in pooled.items()}
         entropy = {name: ratio(*rows[:, 1:].sum(0)) for name, rows in pooled.items()}
@@ -108,7 +123,10 @@ class OutputLogits(Quantity):
         rows = _pooled(step, "logits", parts).get("logits")
         if rows is None or not rows[:, 2].any():
             return {}
-        return {"output_log_z": ratio(*rows[:, 1:].sum(0)), "output_logit_max": _largest(rows[:, 0])}
+        return {
+            "output_log_z": ratio(*rows[:, 1:].sum(0)),
+            "output_logit_max": _largest(rows[:, 0]),
+        }
 
 
 def _positions(mask: Tensor | None, like: Tensor) -> Tensor:
@@ -127,7 +145,9 @@ class TensorStats(Quantity):
     def __init__(self, name: str, every: Schedule = 1, *, offset: int = 0) -> None:
         super().__init__(every, offset=offset)
         if not isinstance(name, str) or not name:
-            raise UsageError(f"name is {name!r}. Pass the text that the two metrics will start with.")
+            raise UsageError(
+                f"name is {name!r}. Pass the text that the two metrics will start with."
+            )
         self._metric = name
         self._parts: list[Tensor] = []
 
@@ -138,7 +158,9 @@ class TensorStats(Quantity):
     def update(self, values: Tensor, mask: Tensor | None = None) -> None:
         keep, exact = kept(values, mask), wide(values.detach())
         mean = exact.where(keep, 0).sum() / keep.sum().clamp(min=1)
-        self._parts.append(torch.stack([keep.sum(), mean, (exact - mean).where(keep, 0).square().sum()]))
+        self._parts.append(
+            torch.stack([keep.sum(), mean, (exact - mean).where(keep, 0).square().sum()])
+        )
 
     def measure(self, step: Step) -> Readings:
         rows = _pooled(step, self.name, (("", part) for part in self._parts)).get("")
@@ -147,7 +169,10 @@ class TensorStats(Quantity):
         counts, means, squares = rows.T
         mean = counts @ means / counts.sum()
         spread = squares.sum() + counts @ (means - mean) ** 2
-        return {f"{self._metric}_mean": mean, f"{self._metric}_var": ratio(spread, counts.sum() - 1)}
+        return {
+            f"{self._metric}_mean": mean,
+            f"{self._metric}_var": ratio(spread, counts.sum() - 1),
+        }
 
     def end(self) -> None:
         self._parts.clear()

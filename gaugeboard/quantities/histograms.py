@@ -27,7 +27,9 @@ class _Axis:
             side = torch.logspace(*decades, 2 * (decades[1] - decades[0]) + 1, dtype=torch.float64)
             self.edges = torch.cat([-side.flip(0), side])
         elif len(span) == 2 and -math.inf < span[0] < span[1] < math.inf:
-            self.edges = torch.linspace(span[0], span[1], require_count("bins", bins) + 1, dtype=torch.float64)
+            self.edges = torch.linspace(
+                span[0], span[1], require_count("bins", bins) + 1, dtype=torch.float64
+            )
         else:
             raise UsageError(f"range is {span!r}. Pass (low, high) with low < high.")
         self.bins = len(self.edges) - 1
@@ -57,7 +59,10 @@ class _Histogram(Quantity):
 def _count(step: Step) -> dict[_Histogram, Tensor]:
     due = [quantity for quantity in step.due if isinstance(quantity, _Histogram)]
     device = next(iter(step.parameters.values())).device
-    counts = {q: torch.zeros(math.prod(a.bins + 1 for a in q.axes), dtype=torch.int64, device=device) for q in due}
+    counts = {
+        q: torch.zeros(math.prod(a.bins + 1 for a in q.axes), dtype=torch.int64, device=device)
+        for q in due
+    }
 
     def add(name: str, rows: Index, tile: Tensor) -> None:
         for quantity, total in counts.items():
@@ -76,13 +81,22 @@ class GradHist1d(_Histogram):
     """Counts of all g_nj, in `run.arrays("grad_hist_1d")`."""
 
     def __init__(
-        self, every: Schedule = 1, *, bins: int | None = None, range: Range | None = None, offset: int = 0
+        self,
+        every: Schedule = 1,
+        *,
+        bins: int | None = None,
+        range: Range | None = None,
+        offset: int = 0,
     ) -> None:
         super().__init__(every, offset=offset)
         self.axes = [_Axis(bins, range, (-12, 4))]
 
     def measure(self, step: Step) -> Readings:
-        return {"grad_hist_1d": Reading(arrays={"counts": self.counts(step), "edges": self.axes[0].edges})}
+        return {
+            "grad_hist_1d": Reading(
+                arrays={"counts": self.counts(step), "edges": self.axes[0].edges}
+            )
+        }
 
 
 class GradHist2d(_Histogram):
@@ -99,8 +113,14 @@ class GradHist2d(_Histogram):
         super().__init__(every, offset=offset)
         counts = list(bins) if isinstance(bins, Sequence) else [bins, bins]
         spans = [None, None] if range is None else list(range)
-        if len(counts) != 2 or len(spans) != 2 or not all(s is None or isinstance(s, Sequence) for s in spans):
-            raise UsageError("bins and range each take two entries: the gradient's, then the parameter's.")
+        if (
+            len(counts) != 2
+            or len(spans) != 2
+            or not all(s is None or isinstance(s, Sequence) for s in spans)
+        ):
+            raise UsageError(
+                "bins and range each take two entries: the gradient's, then the parameter's."
+            )
         self.axes = [_Axis(counts[0], spans[0], (-12, 4)), _Axis(counts[1], spans[1], (-4, 3))]
 
     def measure(self, step: Step) -> Readings:

@@ -46,7 +46,9 @@ class GradSNR(_OfSeveral):
 
     def of_several(self, step: Step, size: int) -> Readings:
         examples, bessel = step.examples, size / (size - 1)
-        layers = {n: ratio(examples.grad_sq_norms[n], bessel * s) for n, s in examples.spreads.items()}
+        layers = {
+            n: ratio(examples.grad_sq_norms[n], bessel * s) for n, s in examples.spreads.items()
+        }
         return {"grad_snr": Reading(ratio(examples.grad_sq_norm, bessel * examples.spread), layers)}
 
 
@@ -68,7 +70,9 @@ class NoiseScale(_OfSeveral):
         signal = step.examples.grad_sq_norm - noise / size
         if not math.isfinite(noise + signal):
             return {"noise_scale": math.nan}  # and the averages are spared
-        self._averages = self._averages.lerp(self._averages.new_tensor([noise, signal]), 1 - self.decay)
+        self._averages = self._averages.lerp(
+            self._averages.new_tensor([noise, signal]), 1 - self.decay
+        )
         noise, signal = self._averages.tolist()
         return {"noise_scale": ratio(noise, max(signal, 0))}
 
@@ -131,7 +135,10 @@ class _DirectionTest(_OfSeveral):
         examples = step.examples
         if examples.grad_sq_norm == 0:
             return {}
-        along, whole = examples.dots / examples.grad_sq_norm, examples.sq_norms / examples.grad_sq_norm
+        along, whole = (
+            examples.dots / examples.grad_sq_norm,
+            examples.sq_norms / examples.grad_sq_norm,
+        )
         total = float(self.terms(along, whole).sum().clamp(min=0)) if examples.spread else 0.0
         value = math.sqrt(total / (size * (size - 1)))
         return {self.metric: Reading(value, estimate=examples.dots_are_estimated)}
@@ -162,4 +169,6 @@ class CABS(_OfSeveral):
     """lr · (S − ‖g‖²) / L: the batch size that suits this learning rate (Balles et al. 2017)."""
 
     def of_several(self, step: Step, size: int) -> Readings:
-        return {"cabs": None if step.lr is None else ratio(step.lr * step.examples.spread, step.loss)}
+        return {
+            "cabs": None if step.lr is None else ratio(step.lr * step.examples.spread, step.loss)
+        }

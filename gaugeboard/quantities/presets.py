@@ -22,7 +22,16 @@ from .noise import (
 )
 from .steps import AdamState, Alpha, Distance, ParamNorm, UpdateSize
 
-_NOISE = (GradVariance, GradSNR, NoiseScale, MeanGSNR, NormTest, InnerTest, OrthoTest, ExampleGradients)
+_NOISE = (
+    GradVariance,
+    GradSNR,
+    NoiseScale,
+    MeanGSNR,
+    NormTest,
+    InnerTest,
+    OrthoTest,
+    ExampleGradients,
+)
 _HEALTH = (ActivationRange, GradUnderflow, AttentionHealth, OutputLogits, UpdateSize, AdamState)
 
 
@@ -50,10 +59,14 @@ def resolve(quantities: str | Iterable[Quantity]) -> list[Quantity]:
     if isinstance(quantities, str):
         return preset(quantities)
     if not isinstance(quantities, Iterable):
-        raise UsageError(f"quantities is {quantities!r}. Pass a preset's name, or a list of gauges.")
+        raise UsageError(
+            f"quantities is {quantities!r}. Pass a preset's name, or a list of gauges."
+        )
     chosen = list(quantities)
     for quantity in chosen:
         if not isinstance(quantity, Quantity):
             hint = f"{quantity.__name__}()" if isinstance(quantity, type) else "GradNorm()"
-            raise UsageError(f"{quantity!r} in quantities is not a gauge. Pass instances, such as {hint}.")
+            raise UsageError(
+                f"{quantity!r} in quantities is not a gauge. Pass instances, such as {hint}."
+            )
     return chosen

@@ -35,7 +35,9 @@ class _KeepsWeights(Quantity):
 def _sq_distances(step: Step, earlier: dict[str, Tensor]) -> dict[str, float]:
     now = {name: local(parameter) for name, parameter in step.parameters.items()}
     return step.over_shards(
-        floats({n: sq_distance(w, earlier[n]) for n, w in now.items() if w.shape == earlier[n].shape})
+        floats(
+            {n: sq_distance(w, earlier[n]) for n, w in now.items() if w.shape == earlier[n].shape}
+        )
     )
 
 
@@ -75,8 +77,15 @@ class UpdateSize(_KeepsWeights):
         if step.is_last and not any(moved.values()):
             return {}  # no update followed
         size, length = norms(moved), norms(step.sq_norms(before))
-        layers = {name: ratio(math.sqrt(value), length.layers[name] or 0) for name, value in moved.items()}
-        return {"update_size": size, "update_ratio": Reading(ratio(float(size.value or 0), float(length.value or 0)), layers)}
+        layers = {
+            name: ratio(math.sqrt(value), length.layers[name] or 0) for name, value in moved.items()
+        }
+        return {
+            "update_size": size,
+            "update_ratio": Reading(
+                ratio(float(size.value or 0), float(length.value or 0)), layers
+            ),
+        }
 
 
 @dataclass
@@ -113,10 +122,15 @@ class Alpha(_KeepsWeights):
     def after_update(self, step: Step) -> Readings:
         if super().due(step.number) and not step.is_last and step.examples.size > 1:
             before = step.weights(self.device)
-            update = {n: working(p.detach().to(before[n].device)) - before[n] for n, p in step.parameters.items()}
+            update = {
+                n: working(p.detach().to(before[n].device)) - before[n]
+                for n, p in step.parameters.items()
+            }
             length = math.sqrt(sum(step.sq_norms(update).values()))
             if 0 < length < math.inf:
-                self._line = _Line(step.number, update, length, _loss_and_slope(step, update, length, before))
+                self._line = _Line(
+                    step.number, update, length, _loss_and_slope(step, update, length, before)
+                )
         return {}
 
 
@@ -172,7 +186,9 @@ class AdamState(Quantity):
                 active = root.count_nonzero()
                 small = (root < group["eps"]).count_nonzero()
                 floor = max(group["eps"], torch.finfo(root.dtype).tiny)
-                sums.append(torch.stack([sq_norm(grad / root.clamp_(min=floor)), wide(small), wide(active)]))
+                sums.append(
+                    torch.stack([sq_norm(grad / root.clamp_(min=floor)), wide(small), wide(active)])
+                )
             for part, value in zip(parts.values(), torch.stack(sums).sum(0), strict=True):
                 part[name] = value
         squares, small, active = (step.over_shards(floats(part)) for part in parts.values())

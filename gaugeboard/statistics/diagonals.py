@@ -96,7 +96,9 @@ def gauss_newton_diagonal(hessian: Hessian, samples: int, seed: int) -> Tensor:
                 edges = [GradientEdge(node, 0) for node in heads]
                 weights = torch.autograd.grad(loss, edges, retain_graph=True)
                 noise = [_noise(node, w, generator) for node, w in zip(heads, weights, strict=True)]
-                hessian.add_gradient(draw, [GradientEdge(*node.next_functions[0]) for node in heads], noise)
+                hessian.add_gradient(
+                    draw, [GradientEdge(*node.next_functions[0]) for node in heads], noise
+                )
         hessian.team.add("gauss-newton", draw)
         diagonal.addcmul_(draw, draw, value=1 / (samples * hessian.team.size))
     return diagonal

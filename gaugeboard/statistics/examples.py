@@ -31,7 +31,9 @@ class Examples:
         self._step, self._team = step, step.team
         reports = self._team.gather("coverage", self._local_report())
         self.size: int = sum(report["size"] for report in reports)
-        self.left_out: dict[str, str] = {n: why for r in reports for n, why in r["left_out"].items()}
+        self.left_out: dict[str, str] = {
+            n: why for r in reports for n, why in r["left_out"].items()
+        }
         measured = {name for report in reports for name in report["measured"]}
         for name, value in step.grad_sq_norms.items():
             if value > 0 and name not in measured:
@@ -51,7 +53,9 @@ class Examples:
         return {
             "size": sum(block.size for block in self._step.blocks),
             "left_out": {
-                name: harvest.reasons.get(name, "its per-example gradients do not add up to autograd's")
+                name: harvest.reasons.get(
+                    name, "its per-example gradients do not add up to autograd's"
+                )
                 for harvest in harvests
                 for name in harvest.sketches.keys() - harvest.measured
             },
@@ -98,7 +102,9 @@ class Examples:
 
     def difference(self, larger: float, smaller: float) -> float:
         """Zero where the two are equal within rounding."""
-        return 0.0 if larger - smaller <= self._resolution * larger < torch.inf else larger - smaller
+        return (
+            0.0 if larger - smaller <= self._resolution * larger < torch.inf else larger - smaller
+        )
 
     @cached_property
     def dots(self) -> Tensor:
@@ -113,7 +119,11 @@ class Examples:
                 others = (within - norms.sum(0)) / (block.size - 1)
                 within = norms.sum(0) + (self.size - 1) * others
             parts.append(within / self.size)
-        if min(self._team.gather("sizes", min(block.size for block in step.blocks))) == 1 < self.size:
+        if (
+            min(self._team.gather("sizes", min(block.size for block in step.blocks)))
+            == 1
+            < self.size
+        ):
             raise Unavailable("on a sharded model it needs two examples in every micro-batch")
         return self._joined("dots", parts)
 
@@ -123,7 +133,9 @@ class Examples:
         if step.single_pass:
             sums = step.blocks[0].reducer.gsnr.get(eps, {})
         else:
-            sums = {name: self._gsnr_of_sums(name, eps) for name in self.names if name in step.gradients}
+            sums = {
+                name: self._gsnr_of_sums(name, eps) for name in self.names if name in step.gradients
+            }
         found = dict(zip(sums, to_host(list(sums.values())).tolist(), strict=True))
         pairs = {name: found.get(name, (0.0, 0.0)) for name in self.names}
         return {
@@ -158,7 +170,9 @@ class Examples:
         """m_j, flat."""
         return self._squares[name].view(-1) * (self._factor**2 / self.size)
 
-    def projections(self, direction: Mapping[str, Tensor], weights: Mapping[str, Tensor] | None = None) -> Tensor:
+    def projections(
+        self, direction: Mapping[str, Tensor], weights: Mapping[str, Tensor] | None = None
+    ) -> Tensor:
         """g_n·direction, by a replay. `weights` are the step's own, if the model has moved on."""
         parts = []
         for block in self._step.blocks:
@@ -170,10 +184,15 @@ class Examples:
     def weighted_sq_norm(self, weights: Tensor) -> float:
         """‖mean of w_n·g_n‖², by a replay."""
         step = self._step
-        sums = {n: working(step.parameters[n].new_zeros(matrix_shape(step.parameters[n].shape))) for n in self.names}
+        sums = {
+            n: working(step.parameters[n].new_zeros(matrix_shape(step.parameters[n].shape)))
+            for n in self.names
+        }
         sizes = [block.size for block in step.blocks]
         start = sum(self._team.gather("offsets", sum(sizes))[: self._team.rank])
-        for block, own in zip(step.blocks, weights[start : start + sum(sizes)].split(sizes), strict=True):
+        for block, own in zip(
+            step.blocks, weights[start : start + sum(sizes)].split(sizes), strict=True
+        ):
 
             def add(name: str, rows: Index, tile: Tensor, own: Tensor = own) -> None:
                 sums[name][rows] += torch.tensordot(own.to(tile), tile, 1)
@@ -183,7 +202,10 @@ class Examples:
         return float(total.sum()) / self.size**2
 
     def visit(
-        self, visitor: Callable[[str, Index, Tensor], None], blocks: "list[Block] | None" = None, skip_zeros: bool = False
+        self,
+        visitor: Callable[[str, Index, Tensor], None],
+        blocks: "list[Block] | None" = None,
+        skip_zeros: bool = False,
     ) -> None:
         """Show `visitor` this rank's g_n, as (examples, rows, columns) tiles, by a replay."""
         seen: set[str] = set()
@@ -200,10 +222,14 @@ class Examples:
             for name in set() if skip_zeros else set(self.names) - seen:
                 parameter = self._step.parameters[name]
                 zeros = working(parameter.new_zeros(()))
-                for rows, tile in tiles([Dense(zeros.expand(block.size, *parameter.shape))], parameter.shape):
+                for rows, tile in tiles(
+                    [Dense(zeros.expand(block.size, *parameter.shape))], parameter.shape
+                ):
                     visitor(name, rows, tile)
 
     def _sweep(self, block: "Block", sink: "Sink", weights: Mapping[str, Tensor] | None) -> None:
         harvest = self._step.engine.sweep(block.backward, sink, weights)
         for name in harvest.sketches.keys() - harvest.measured - self.left_out.keys():
-            raise Unavailable(f"{name} cannot be replayed: {harvest.reasons.get(name, 'it does not add up')}")
+            raise Unavailable(
+                f"{name} cannot be replayed: {harvest.reasons.get(name, 'it does not add up')}"
+            )

@@ -63,7 +63,9 @@ class Rows:
 
     def times(self, vector: Tensor) -> tuple[Tensor, Tensor]:
         terms = self.values.flatten(0, 1) @ vector
-        return terms.new_zeros(self.height).index_add_(0, self.indices.flatten(), terms), terms.norm()
+        return terms.new_zeros(self.height).index_add_(
+            0, self.indices.flatten(), terms
+        ), terms.norm()
 
 
 @dataclass

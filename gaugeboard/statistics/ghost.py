@@ -23,7 +23,10 @@ def is_cheaper(uses: Sequence[Factors], shape: torch.Size) -> bool:
     height, width = matrix_shape(shape)
     tokens = outer.left.shape[1]
     lookups = sum(use.indices.shape[1] for use in uses if isinstance(use, Rows))
-    return tokens**2 * (height + width) + lookups * (tokens + lookups) * width < tokens * height * width
+    return (
+        tokens**2 * (height + width) + lookups * (tokens + lookups) * width
+        < tokens * height * width
+    )
 
 
 class Ghost:

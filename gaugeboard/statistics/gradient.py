@@ -24,7 +24,9 @@ class StepGradient:
         # Ranks average `.grad` behind the hooks' back, so there the old value is subtracted.
         self._before = {name: working(held[name]).clone() for name in stale if team.size > 1}
         unknown_wrapper = team.size == 1 and world_rank() is not None
-        self._hooked = list(self._parameters) if unknown_wrapper else stale if team.size == 1 else []
+        self._hooked = (
+            list(self._parameters) if unknown_wrapper else stale if team.size == 1 else []
+        )
         self._sums: dict[str, Tensor] = {}
         self._stamps: list[tuple[int, int]] | None = None
         self._error: Exception | None = None

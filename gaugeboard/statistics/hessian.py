@@ -52,7 +52,10 @@ class Hessian:
 
     def split(self, vector: Tensor) -> dict[str, Tensor]:
         parts = vector.split([p.numel() for p in self.parameters.values()])
-        return {n: part.view(p.shape) for (n, p), part in zip(self.parameters.items(), parts, strict=True)}
+        return {
+            n: part.view(p.shape)
+            for (n, p), part in zip(self.parameters.items(), parts, strict=True)
+        }
 
     def losses(self) -> Iterator[Tensor]:
         """The terms, inside `context`. Several are built one at a time, so one graph exists."""
@@ -65,7 +68,9 @@ class Hessian:
 
     def add_gradient(self, total: Tensor, outputs: list[Any], seeds: list[Tensor]) -> None:
         parameters = list(self.parameters.values())
-        grads = torch.autograd.grad(outputs, parameters, seeds, retain_graph=True, allow_unused=True)
+        grads = torch.autograd.grad(
+            outputs, parameters, seeds, retain_graph=True, allow_unused=True
+        )
         for part, grad in zip(self.split(total).values(), grads, strict=True):
             if grad is not None:
                 part += grad.to(part.device)
@@ -76,7 +81,9 @@ class Hessian:
         with self.context():
             for loss in self.losses():
                 if self._gradients is None or len(self._terms) > 1:
-                    self._gradients = list(torch.autograd.grad(loss, parameters, create_graph=True, allow_unused=True))
+                    self._gradients = list(
+                        torch.autograd.grad(loss, parameters, create_graph=True, allow_unused=True)
+                    )
                 pairs = [
                     (grad, part.to(grad))
                     for grad, part in zip(self._gradients, self.split(vector).values(), strict=True)
@@ -88,15 +95,21 @@ class Hessian:
                 except RuntimeError as error:
                     if "scaled_dot_product" not in str(error):
                         raise
-                    raise Unavailable(f"fused attention has no second derivative. {NEEDS_CLOSURE}") from None
-        return total if self.team.size == 1 else self.team.add("hessian", total).div_(self.team.size)
+                    raise Unavailable(
+                        f"fused attention has no second derivative. {NEEDS_CLOSURE}"
+                    ) from None
+        return (
+            total if self.team.size == 1 else self.team.add("hessian", total).div_(self.team.size)
+        )
 
 
 def can_replay(backward: Backward) -> bool:
     return backward.closure is not None or backward.returns_loss
 
 
-def live_hessian(loss: Tensor, parameters: Mapping[str, Tensor], team: Team, examples: int | None) -> Hessian:
+def live_hessian(
+    loss: Tensor, parameters: Mapping[str, Tensor], team: Team, examples: int | None
+) -> Hessian:
     """On the user's own graph, before their backward pass frees it."""
     return Hessian(parameters, [lambda: loss], torch.enable_grad, team, examples)
 
@@ -127,9 +140,13 @@ def replayed_hessian(
     return Hessian(replay.trainable, terms, replay.active, team, used if used < total else None)
 
 
-def _returned_loss(replay: Replay, forward: Forward, seeds: dict[int, Tensor], weight: float) -> Tensor:
+def _returned_loss(
+    replay: Replay, forward: Forward, seeds: dict[int, Tensor], weight: float
+) -> Tensor:
     results = replay.run(forward).results
-    return torch.stack([results[i].sum() * (float(seed) * weight) for i, seed in seeds.items()]).sum()
+    return torch.stack(
+        [results[i].sum() * (float(seed) * weight) for i, seed in seeds.items()]
+    ).sum()
 
 
 def _closure_loss(replay: Replay, backward: Backward, weight: float) -> Tensor:
@@ -153,7 +170,9 @@ def _same(a: Tensor, b: Tensor | None) -> bool:
     return b is not None and a.shape == b.shape and torch.allclose(a, b.to(a), 0, 0, equal_nan=True)
 
 
-def _first_examples(replay: Replay, forward: Forward, position: int, count: int) -> tuple[Forward, float]:
+def _first_examples(
+    replay: Replay, forward: Forward, position: int, count: int
+) -> tuple[Forward, float]:
     """The forward pass on its first rows, and what makes its loss stand for the whole's."""
     size, axis = forward.rows or 0, forward.batch_axis
 

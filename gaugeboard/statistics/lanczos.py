@@ -32,7 +32,13 @@ def basis_size(vector: Tensor, k: int) -> int:
 
 
 def extreme_eigenvalues(
-    product: Callable[[Tensor], Tensor], start: Tensor, *, k: int, both_ends: bool, tol: float, max_iter: int
+    product: Callable[[Tensor], Tensor],
+    start: Tensor,
+    *,
+    k: int,
+    both_ends: bool,
+    tol: float,
+    max_iter: int,
 ) -> Spectrum:
     capacity = min(basis_size(start, k), max_iter, len(start))
     basis = start.new_empty(capacity, len(start))

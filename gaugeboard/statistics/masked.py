@@ -40,7 +40,9 @@ def masked_var(values: Tensor, mask: Tensor | None) -> Tensor:
     return variance.to(values.dtype) if values.is_floating_point() else variance
 
 
-def masked_whiten(values: Tensor, mask: Tensor | None, *, shift_mean: bool = True, eps: float = 1e-8) -> Tensor:
+def masked_whiten(
+    values: Tensor, mask: Tensor | None, *, shift_mean: bool = True, eps: float = 1e-8
+) -> Tensor:
     """(x − mean) / √(variance + eps) on the kept entries, and 0 on the others.
 
     With `shift_mean=False` the mean is added back, as PPO does for rewards.

@@ -41,7 +41,9 @@ def adam_second_moment(group: Group, state: dict[str, Any]) -> tuple[Tensor, flo
     return local(moment), 1 - float(group["betas"][1]) ** float(state["step"])
 
 
-def inverse_preconditioner(optimizer: Any, parameter: Tensor, group: Group) -> Tensor | float | None:
+def inverse_preconditioner(
+    optimizer: Any, parameter: Tensor, group: Group
+) -> Tensor | float | None:
     """P⁻¹, such that the update is −lr·P⁻¹·g with the first group's lr. None before it has state."""
     state = optimizer.state.get(parameter, {})
     reference = learning_rate(optimizer)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from .factors import Factors, matrix_shape, working
 from . import ghost
+from .factors import Factors, matrix_shape, working
 from .sums import wide
 from .tiles import tiles
 

@@ -13,7 +13,9 @@ DEVICE_TILE_ELEMENTS = 2**24
 Index = slice | Tensor
 
 
-def tiles(uses: Sequence[Factors], shape: torch.Size, *, skip_zeros: bool = False) -> Iterator[tuple[Index, Tensor]]:
+def tiles(
+    uses: Sequence[Factors], shape: torch.Size, *, skip_zeros: bool = False
+) -> Iterator[tuple[Index, Tensor]]:
     """Pairs of rows of the parameter's matrix and their (B, rows, columns) gradients.
 
     `uses` is merged. The tile may be overwritten, and the next one reuses its memory. With
