@@ -35,7 +35,7 @@ from .statistics.optimizers import unwrap
 from .step import Step
 from .team import team_for, world_rank
 
-_OWN_METRICS = {"loss", "loss_scale", "batch_size", "step_time", "coverage"}
+OWN_METRICS = {"loss", "loss_scale", "batch_size", "step_time", "coverage"}
 
 
 class Board:
@@ -95,7 +95,8 @@ class Board:
                 "unavailable",
                 "global batch",
                 "The model is neither a DistributedDataParallel nor sharded by fully_shard, so "
-                "each rank logs the statistics of its own batch. Under DDP, pass Board the wrapper.",
+                "each rank logs the statistics of its own batch. Under DDP, pass Board the "
+                "wrapper.",
             )
         self._arm()
 
@@ -158,7 +159,7 @@ class Board:
         self._require_open()
         record = Record(self._number if self._open else max(self._number - 1, self._first_step))
         for name, value in scalars.items():
-            if name in _OWN_METRICS:
+            if name in OWN_METRICS:
                 raise UsageError(
                     f"The board logs {name!r} itself. Choose another name, such as 'my_{name}'."
                 )

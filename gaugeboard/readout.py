@@ -110,7 +110,10 @@ def coverage(step: Step, journal: Journal) -> Readings:
     for forward in step.forwards:
         known = step.engine.plan.knowledge(forward)
         if known.trouble and not known.probed:
-            message = f"Each layer's batch axis is assumed from its shape, since it could not be tested: {known.trouble}."
+            message = (
+                "Each layer's batch axis is assumed from its shape, since it could not be "
+                f"tested: {known.trouble}."
+            )
             journal.once("assumption", "batch axis", message, loud=False)
     return {"coverage": step.examples.coverage}
 

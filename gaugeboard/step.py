@@ -40,7 +40,7 @@ class Totals(NamedTuple):
 
 
 class Step:
-    """Statistics are computed when first read, and once. docs/extending.md lists the public ones."""
+    """Statistics are computed once, when first read. docs/extending.md lists the public ones."""
 
     def __init__(
         self,
@@ -202,7 +202,8 @@ class Step:
             forwards = block.backward.forwards
             if not forwards:
                 raise Unavailable("no call of the model lies behind this loss")
-            hidden = kind.reads_gradients and block.backward.opaque
+            flushed = any(runs_in_fp16(self.model, forward) for forward in forwards)
+            hidden = kind.reads_gradients and (block.backward.opaque or flushed)
             if hidden or any(kind not in forward.watchers for forward in forwards):
                 forwards = self._watch_replay(kind, block)
             yield from ((forward.watchers[kind], block) for forward in forwards)

@@ -28,7 +28,8 @@ def _own_loss(model: nn.Module, batch: Any) -> Tensor:
     loss = getattr(model(**batch), "loss", None) if isinstance(batch, Mapping) else None
     if loss is None:
         raise UsageError(
-            "The model returned no loss. Put labels in the batch, or pass loss_fn=lambda model, batch: ..."
+            "The model returned no loss. Put labels in the batch, or pass loss_fn=lambda model, "
+            "batch: ..."
         )
     return loss
 

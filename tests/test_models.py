@@ -1,10 +1,12 @@
 """Per-example gradients against the loop, over every kind of model."""
 
+import oddities
 import pytest
 import torch
 import zoo
 from backpack import backpack
 from backpack import extensions as stock
+from cases import CASES
 from oracles import assert_matches_loop, backpropagate, board_for, loop, trainable, watch
 from torch import nn
 
@@ -17,6 +19,7 @@ from gaugeboard.statistics import ghost, tiles
 NEED_THE_GENERAL_ROUTE = {
     "mixtral",
     "lstm",
+    "whisper",
     "bare-parameters",
     "routed",
     "reordered",
@@ -25,10 +28,10 @@ NEED_THE_GENERAL_ROUTE = {
 }
 
 
-@pytest.mark.parametrize("name", zoo.CASES)
+@pytest.mark.parametrize("name", CASES)
 def test_statistics_equal_the_loop(name, monkeypatch):
     monkeypatch.setattr(tiles, "CPU_TILE_ELEMENTS", 500)  # several tiles a parameter
-    case = zoo.CASES[name]()
+    case = CASES[name]()
     expected = loop(case)
     run = watch(case, steps=2)
     assert_matches_loop(run, expected, step=0)
@@ -36,9 +39,9 @@ def test_statistics_equal_the_loop(name, monkeypatch):
     assert_matches_loop(watch(case, [q.GradVariance()]), expected)  # with ghost norms
 
 
-@pytest.mark.parametrize("name", sorted(zoo.CASES.keys() - NEED_THE_GENERAL_ROUTE))
+@pytest.mark.parametrize("name", sorted(CASES.keys() - NEED_THE_GENERAL_ROUTE))
 def test_rules_need_no_replay_once_the_model_is_known(name, monkeypatch):
-    case = zoo.CASES[name]()
+    case = CASES[name]()
     with board_for(case.model) as board:
         for _ in range(2):
             backpropagate(board, case.loss())
@@ -53,16 +56,16 @@ def test_ghost_norms_with_cross_terms_equal_the_loop(name, monkeypatch):
         ghost, "is_cheaper", lambda uses, shape: isinstance(uses[0], extensions.Outer)
     )
     monkeypatch.setattr(ghost, "MAX_GRAM_ELEMENTS", 100)
-    case = zoo.CASES[name]()
+    case = CASES[name]()
     assert_matches_loop(watch(case, [q.GradVariance()]), loop(case))
 
 
 def test_routing_that_changes_from_batch_to_batch():
-    case = zoo.routed()
+    case = oddities.routed()
     with board_for(case.model) as board:
         expected = []
         for _ in range(12):
-            case.batch = zoo.routed().batch
+            case.batch = oddities.routed().batch
             expected.append(loop(case))
             backpropagate(board, case.loss())
     for step, gradients in enumerate(expected):
@@ -74,9 +77,7 @@ def test_batchnorm_is_named_once_and_the_other_gauges_go_on():
     with pytest.warns(gb.GaugeboardWarning, match="BatchNorm") as caught:
         run = watch(case, steps=3)
     assert sum("Left out" in str(warning.message) for warning in caught) == 1
-    assert sorted(run.events["where"]) == ["0.bias", "0.weight", "1.bias", "1.weight"] or sorted(
-        run.events["where"]
-    ) == ["0.bias", "0.weight"]
+    assert sorted(run.events["where"]) == ["0.bias", "0.weight"]
     measured = run.per_layer("grad_variance").columns
     sizes = {name: p.numel() for name, p in trainable(case.model).items()}
     assert run.scalars["coverage"][0] == pytest.approx(
@@ -95,7 +96,7 @@ def test_batchnorm_is_named_once_and_the_other_gauges_go_on():
 
 
 def test_a_model_that_mixes_its_examples_gives_no_numbers():
-    model = zoo.Custom(
+    model = oddities.Custom(
         lambda m, x: m.head((h := m.first(x)) - h.mean(0)),
         first=nn.Linear(6, 5),
         head=nn.Linear(5, 3),

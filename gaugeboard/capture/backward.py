@@ -27,7 +27,7 @@ def is_linear(node: Node) -> bool:
 
 
 def in_half_precision(model: WatchedModel, forwards: list[Forward]) -> bool:
-    dtypes = model.dtypes.union(*(forward.autocast.values() for forward in forwards))
+    dtypes = model.dtypes.union(*(forward.autocast_dtypes for forward in forwards))
     dtypes |= {whole.dtype for forward in forwards for whole in forward.unsharded}
     return bool(dtypes & {torch.float16, torch.bfloat16})
 

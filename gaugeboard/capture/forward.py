@@ -33,8 +33,12 @@ class Forward:
     span: range  # the sequence numbers of its nodes
     watchers: dict[type, Any] = field(default_factory=dict)
     unsharded: dict[Tensor, str] = field(default_factory=dict)
-    output_shapes: list[torch.Size] = field(default_factory=list)
+    # Also those switched on inside the call, as Accelerate does it.
+    autocast_dtypes: set[torch.dtype | None] = field(default_factory=set)
     sequence_first_size: int | None = None  # the batch size that a (T, B, d) layer saw
+
+    def __post_init__(self) -> None:
+        self.autocast_dtypes.update(self.autocast.values())
 
     def named_input(self, name: str) -> Tensor | None:
         holders = [self.kwargs, *(arg for arg in self.args if isinstance(arg, Mapping))]

@@ -158,6 +158,8 @@ class Recorder:
         forward = focus.forward
         if forward is None:
             return
+        if len(focus.stack) == 2:
+            forward.autocast_dtypes.update(autocast_now(self.model.devices).values())
         if getattr(module, "batch_first", True) is False and forward.sequence_first_size is None:
             sequence = next(tensors_in((args, kwargs)), None)
             if sequence is not None and sequence.ndim == 3:
@@ -221,7 +223,6 @@ class Recorder:
 
     def _finish(self, forward: Forward, output: Any) -> None:
         results = list(tensors_in(output))
-        forward.output_shapes = [result.shape for result in results]
         for position, result in enumerate(results):
             edge = edge_of(result)
             if edge is not None and (not forward.span or edge.node._sequence_nr() in forward.span):

@@ -107,6 +107,9 @@ class Replay:
             for module in model.module_names:
                 stack.callback(_restore, module, dict(vars(module)))
                 self._substitute(module)
+            for wrapper in model.wrappers[:-1]:  # a closure must not set DDP's collectives off
+                stack.callback(_restore, wrapper, dict(vars(wrapper)))
+                vars(wrapper)["forward"] = model.root
             stack.enter_context(self.recorder.focused(focus))
             stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(
@@ -124,6 +127,8 @@ class Replay:
             **module._parameters,
             **{attribute: self.parameters[name] for attribute, name in slots.items()},
         }
+        if self.float32 and "_original_forward" in own:  # without Accelerate's autocast
+            own["forward"] = own["_original_forward"]
         own["_buffers"] = {
             name: None if buffer is None else (_widened(buffer) if self.float32 else buffer).clone()
             for name, buffer in module._buffers.items()

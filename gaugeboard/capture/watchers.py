@@ -23,7 +23,7 @@ def magnitude(tensor: Tensor) -> Tensor:
 
 
 def runs_in_fp16(model: WatchedModel, forward: Forward) -> bool:
-    return torch.float16 in (*forward.autocast.values(), *model.dtypes)
+    return torch.float16 in (*forward.autocast_dtypes, *model.dtypes)
 
 
 class Watcher:
@@ -32,7 +32,11 @@ class Watcher:
     reads_gradients: ClassVar[bool] = False
 
     def __init__(self, forward: Forward) -> None:
-        self.fp16_autocast = torch.float16 in forward.autocast.values()
+        self._autocast_dtypes = forward.autocast_dtypes
+
+    @property
+    def fp16_autocast(self) -> bool:
+        return torch.float16 in self._autocast_dtypes
 
     @classmethod
     def can_watch_live(cls, model: WatchedModel, forward: Forward) -> bool:

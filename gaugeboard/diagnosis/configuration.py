@@ -16,7 +16,10 @@ def bad_initialisation(run: Run) -> Iterator[Finding]:
     loss, chance = losses(run).get(0, np.nan), run.series("chance_loss").get(0, np.nan)
     if run.series("mean_loss").empty or not loss > max(2.5 * chance, chance + 3):
         return
-    evidence = f"The first loss is {loss:.3g}, {loss / chance:.1f} times the {chance:.3g} of a uniform guess."
+    evidence = (
+        f"The first loss is {loss:.3g}, {loss / chance:.1f} times the {chance:.3g} of a uniform "
+        "guess."
+    )
     if (largest := run.series("output_logit_max").get(0)) is not None:
         evidence += f" The logits reach {largest:.3g} before any training."
     advice = (
@@ -46,8 +49,14 @@ def adam_epsilon(run: Run) -> Iterator[Finding]:
     share = typical_layer(run, "adam_eps_share")
     active = run.series("adam_eps_share_active").reindex(share.index)
     if (step := first((share > 0.5) & (active > 0.3))) is not None:
-        evidence = f"In the typical layer, √v̂ is below eps for {share[step]:.0%} of the coordinates, so eps and not the gradient sets their step."
-        advice = "Lower eps (1e-15 is safe in float32), or find what makes the gradients so small, such as a factor on the loss."
+        evidence = (
+            f"In the typical layer, √v̂ is below eps for {share[step]:.0%} of the coordinates, so "
+            "eps and not the gradient sets their step."
+        )
+        advice = (
+            "Lower eps (1e-15 is safe in float32), or find what makes the gradients so small, "
+            "such as a factor on the loss."
+        )
         where = str(layers(run, "adam_eps_share").loc[step].idxmax())
         yield Finding("adam_epsilon", "warning", step, evidence, advice, where)
 
@@ -58,7 +67,10 @@ def not_learning(run: Run) -> Iterator[Finding]:
         return
     if frozen := _frozen(run):
         step, evidence = frozen
-        advice = "Check that optimizer.step() runs, that the optimizer holds this model's parameters, and the learning rate's schedule."
+        advice = (
+            "Check that optimizer.step() runs, that the optimizer holds this model's parameters, "
+            "and the learning rate's schedule."
+        )
         yield Finding("not_learning", "warning", step, evidence, advice)
         return
     recent, lr = loss.tail(max(STALL_STEPS, len(loss) // 2)), finite(run.series("lr"))
@@ -75,11 +87,20 @@ def not_learning(run: Run) -> Iterator[Finding]:
         and len(run.series("mean_loss"))
     ):
         step = first(loss[::-1].rolling(5, min_periods=1).median().cummin()[::-1] > 0.9 * chance)
-        evidence = f"Over the last {len(recent)} steps the loss stays at {halves[1].mean():.3g}, no better than the {chance:.3g} of a uniform guess."
+        evidence = (
+            f"Over the last {len(recent)} steps the loss stays at {halves[1].mean():.3g}, no "
+            f"better than the {chance:.3g} of a uniform guess."
+        )
         moves = typical_layer(run, "update_ratio")
         if len(moves):
-            evidence += f" An update moves the typical layer by {moves.iloc[-1]:.1e} of its norm (about 1e-3 is usual)."
-        advice = "If the updates are tiny, raise the learning rate. If not, check that the labels belong to the inputs."
+            evidence += (
+                f" An update moves the typical layer by {moves.iloc[-1]:.1e} of its norm (about "
+                "1e-3 is usual)."
+            )
+        advice = (
+            "If the updates are tiny, raise the learning rate. If not, check that the labels "
+            "belong to the inputs."
+        )
         yield Finding(
             "not_learning",
             "warning",

@@ -70,4 +70,7 @@ class Finding:
         items = "".join(
             f"<dt>{label}</dt><dd>{html.escape(text)}</dd>" for label, text in self.paragraphs()
         )
-        return f"<p><b>{self.severity.capitalize()}: {html.escape(self.headline)}</b></p><dl>{items}</dl>"
+        return (
+            f"<p><b>{self.severity.capitalize()}: "
+            f"{html.escape(self.headline)}</b></p><dl>{items}</dl>"
+        )

@@ -77,7 +77,10 @@ def _thrown_at_once(run: Run) -> Iterator[Finding]:
 
 def _too_high(run: Run, severity: Severity, step: int, evidence: str) -> Finding:
     moves = layers(run, "update_ratio").loc[step - 9 : step + 10].max().dropna()
-    advice = "Go back to a checkpoint from before that step, and lower the learning rate 3 to 10 times, or warm up for longer."
+    advice = (
+        "Go back to a checkpoint from before that step, and lower the learning rate 3 to 10 "
+        "times, or warm up for longer."
+    )
     where = str(moves.idxmax()) if len(moves) else None
     return Finding("learning_rate_too_high", severity, step, evidence, advice, where)
 
@@ -91,11 +94,17 @@ def attention_logit_growth(run: Run) -> Iterator[Finding]:
     if (step := first(grown.any(axis=1))) is None:
         return
     where = str(logits.loc[step].where(grown.loc[step]).idxmax())
-    evidence = f"Its largest logit went from {logits[where].iloc[0]:.3g} to {logits[where][step]:.3g}, and at most to {logits[where].max():.3g}."
+    evidence = (
+        f"Its largest logit went from {logits[where].iloc[0]:.3g} to {logits[where][step]:.3g}, "
+        f"and at most to {logits[where].max():.3g}."
+    )
     entropy = finite(layers(run, "attention_entropy").get(where, logits[where].iloc[:0]))
     if len(entropy):
         evidence += f" Its entropy went from {entropy.iloc[0]:.2f} to {entropy.iloc[-1]:.2f} nats."
-    advice = "Normalise queries and keys (QK layer norm), or lower the learning rate, or add weight decay on q and k."
+    advice = (
+        "Normalise queries and keys (QK layer norm), or lower the learning rate, or add weight "
+        "decay on q and k."
+    )
     yield Finding("attention_logit_growth", "warning", step, evidence, advice, where)
 
 
@@ -105,7 +114,10 @@ def output_logit_drift(run: Run) -> Iterator[Finding]:
         return
     start = abs(log_z.iloc[0])
     if (step := first(log_z.abs() > start + max(DRIFT, start))) is not None:
-        evidence = f"The mean logsumexp of the logits went from {log_z.iloc[0]:.3g} to {log_z[step]:.3g}, and ended at {log_z.iloc[-1]:.3g}."
+        evidence = (
+            f"The mean logsumexp of the logits went from {log_z.iloc[0]:.3g} to "
+            f"{log_z[step]:.3g}, and ended at {log_z.iloc[-1]:.3g}."
+        )
         advice = "Add a z-loss, 1e-4 · logsumexp(logits)², or weight decay on the output layer."
         yield Finding("output_logit_drift", "warning", step, evidence, advice)
 
@@ -129,18 +141,30 @@ def outlier_example(run: Run) -> Iterator[Finding]:
     if found is not None and len(found):
         step = int(found["step"].iloc[0])
         worst = found[found["step"] == step].sort_values("factor", ascending=False)
-        evidence = f"Its gradient is {worst['factor'].iloc[0]:.3g} times that of the batch's median example."
+        evidence = (
+            f"Its gradient is {worst['factor'].iloc[0]:.3g} times that of the batch's median "
+            "example."
+        )
         if "loss" in worst and np.isfinite(worst["loss"].iloc[0]):
-            evidence += f" Its loss is {worst['loss'].iloc[0]:.3g}, and the median {table['loss'][table['step'] == step].median():.3g}."
+            evidence += (
+                f" Its loss is {worst['loss'].iloc[0]:.3g}, and the median "
+                f"{table['loss'][table['step'] == step].median():.3g}."
+            )
         if (others := found["step"].nunique() - 1) > 0:
             evidence += f" {others} later step{'s' * (others > 1)} had one too."
-        advice = "Read that example: look for wrong labels, garbage or a wrong scale. Clip the gradient norm to bound the harm."
+        advice = (
+            "Read that example: look for wrong labels, garbage or a wrong scale. Clip the "
+            "gradient norm to bound the harm."
+        )
         yield Finding(
             "outlier_example", "warning", step, evidence, advice, examples=worst["id"].tolist()
         )
     elif spikes:
         step, spike = next(iter(spikes.items()))
-        advice = "If the loss recovered, nothing. To see more, turn on ExampleGradients and AdamState on every step."
+        advice = (
+            "If the loss recovered, nothing. To see more, turn on ExampleGradients and AdamState "
+            "on every step."
+        )
         yield Finding(
             "unknown", "note", step, f"{spike['message']} No one example stands out.", advice
         )

@@ -46,8 +46,14 @@ def nonfinite_input(run: Run) -> Iterator[Finding]:
 
 
 def no_labels(run: Run) -> Iterator[Finding]:
-    evidence = "Every label in the batch is masked, so the mean loss is 0/0. The forward pass is finite: precision is not the cause."
-    advice = "Check whether truncation cuts the targets off, and raise max_length or filter such examples out."
+    evidence = (
+        "Every label in the batch is masked, so the mean loss is 0/0. The forward pass is "
+        "finite: precision is not the cause."
+    )
+    advice = (
+        "Check whether truncation cuts the targets off, and raise max_length or filter such "
+        "examples out."
+    )
     incidents = _in(run, "labels")
     for incident in incidents:
         yield _at(incident, "no_labels", evidence, advice)
@@ -72,7 +78,10 @@ def fp16_overflow(run: Run) -> Iterator[Finding]:
         else:
             evidence = "Its output is the first that is not finite."
         if incident["trigger"] != "nonfinite_loss":
-            evidence += " The loss stayed finite, since the model clamps or masks the value, but it is computed from a wrong one."
+            evidence += (
+                " The loss stayed finite, since the model clamps or masks the value, but it is "
+                "computed from a wrong one."
+            )
         yield _at(incident, "fp16_overflow", evidence, overflow_advice(run))
 
 
@@ -103,7 +112,10 @@ def epsilon_lost_in_fp16(run: Run) -> Iterator[Finding]:
     half = "float16" in run.info.get("model", {}).get("dtypes", [])
     for incident in _in(run, "weights") if tiny and (half or not min(tiny)) else []:
         if incident["step"] > run.series("loss").index.min():
-            evidence = f"The update made the weights non-finite from finite gradients. eps={min(tiny):g} is zero in their precision, so Adam divides by zero."
+            evidence = (
+                f"The update made the weights non-finite from finite gradients. eps={min(tiny):g} "
+                "is zero in their precision, so Adam divides by zero."
+            )
             yield _at(
                 incident,
                 "adam_epsilon",
@@ -125,7 +137,10 @@ def unexplained(run: Run) -> Iterator[Finding]:
         evidence += " By then the weights were not finite."
     elif incident and not _is_overflow(incident) and incident["stage"] in ("forward pass", "loss"):
         evidence += f" It began in the {incident['stage']}, and float32 does not cure it."
-    advice = "Run again from before that step, with UpdateSize, ActivationRange, AttentionHealth and ExampleGradients on every step."
+    advice = (
+        "Run again from before that step, with UpdateSize, ActivationRange, AttentionHealth and "
+        "ExampleGradients on every step."
+    )
     yield Finding(
         "unknown",
         "error",

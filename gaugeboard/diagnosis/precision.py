@@ -44,7 +44,10 @@ def gradient_underflow(run: Run) -> Iterator[Finding]:
     if step is None:
         return
     scale = run.series("loss_scale").get(step)
-    evidence = f"In the typical layer, {share[step]:.0%} of the non-zero activation gradients are too small for fp16"
+    evidence = (
+        f"In the typical layer, {share[step]:.0%} of the non-zero activation gradients are too "
+        "small for fp16"
+    )
     evidence += f" at a loss scale of {scale:g}." if scale else ", and no loss scale was seen."
     advice = "Use a GradScaler with a higher scale, and pass it as scaler=; or train in bf16."
     where = str(run.per_layer("grad_underflow").loc[step].idxmax())

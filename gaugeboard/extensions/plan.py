@@ -84,7 +84,7 @@ class Plan:
     def layouts(
         self, sites: list[Site], graph: Graph, backward: Backward, origins: dict[Forward, Forward]
     ) -> dict[Site, Layout | None]:
-        """Each site's layout, if it has one. `origins` maps its forward pass to the recorded one."""
+        """Each site's layout, if any. `origins` maps its forward pass to the recorded one."""
         layouts: dict[Site, Layout | None] = dict.fromkeys(sites)
         for forward, origin in origins.items():
             own = [site for site in sites if site.forward is forward]
@@ -124,7 +124,7 @@ class Plan:
                 known.learn(probe(self._recorder, forward, results, size, self.demoted), size)
             except Exception as error:
                 known.trouble = str(error)
-            # What one probe cannot settle, such as LoRA's A while B is zero, is asked ever less often.
+            # What a probe cannot settle, such as LoRA's A while B is zero, is asked less often.
             known.wait, known.patience = (
                 (known.patience, 2 * known.patience + 1) if unknown() else (0, 0)
             )

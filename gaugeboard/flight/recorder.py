@@ -134,7 +134,7 @@ class FlightRecorder:
         return None
 
     def _trace(self, step: Step, report: dict[str, Any]) -> Block | None:
-        """Add where things first went bad to `report`, and return that block if it is this rank's."""
+        """Add where things first went bad to `report`. Return that block if it is this rank's."""
         start, found = _offset(step), []
         for index, block in enumerate(step.blocks):
             result = investigate(
@@ -179,7 +179,8 @@ def _overflowed(step: Step) -> bool:
 def _summary(report: dict[str, Any]) -> str:
     if report["trigger"] == "spike":
         return (
-            f"A spike: the loss is {report['loss']:.3g} (usually {report['usual_loss']:.3g}) and the "
+            f"A spike: the loss is {report['loss']:.3g} (usually {report['usual_loss']:.3g}) and "
+            "the "
             f"gradient norm {report['grad_norm']:.3g} (usually {report['usual_grad_norm']:.3g})."
         )
     opening = {

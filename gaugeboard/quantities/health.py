@@ -61,7 +61,7 @@ class ActivationRange(Quantity):
 
 
 class GradUnderflow(Quantity):
-    """The share of non-zero activation gradients that fp16 would flush at the current loss scale."""
+    """The share of non-zero activation gradients that fp16 would flush at this loss scale."""
 
     needs = frozenset({Need.UNDERFLOW})
 
@@ -108,7 +108,7 @@ class AttentionHealth(Quantity):
 
 
 class OutputLogits(Quantity):
-    """Over the labelled positions: the mean logsumexp of the logits, and their largest magnitude."""
+    """Over labelled positions: the mean logsumexp of the logits, and their largest magnitude."""
 
     needs = frozenset({Need.LOGITS})
 

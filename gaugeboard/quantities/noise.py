@@ -53,7 +53,7 @@ class GradSNR(_OfSeveral):
 
 
 class NoiseScale(_OfSeveral):
-    """tr Σ / (‖g‖² − tr Σ / B), the batch size past which little is gained (McCandlish et al. 2018).
+    """tr Σ / (‖g‖² − tr Σ / B), the largest batch size that pays (McCandlish et al. 2018).
 
     Numerator and denominator are moving averages that keep `decay` of their past.
     """

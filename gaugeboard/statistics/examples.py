@@ -63,7 +63,7 @@ class Examples:
         }
 
     def _table(self, block: "Block", values: Mapping[str, Tensor]) -> Tensor:
-        """(parameters, examples of the block), with zeros for the parameters that it did not use."""
+        """(parameters, examples of the block), with zeros for parameters that it did not use."""
         table = torch.zeros(len(self.names), block.size, dtype=torch.float64)
         present = [row for row, name in enumerate(self.names) if name in values]
         if present:

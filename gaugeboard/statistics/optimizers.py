@@ -44,7 +44,7 @@ def adam_second_moment(group: Group, state: dict[str, Any]) -> tuple[Tensor, flo
 def inverse_preconditioner(
     optimizer: Any, parameter: Tensor, group: Group
 ) -> Tensor | float | None:
-    """P⁻¹, such that the update is −lr·P⁻¹·g with the first group's lr. None before it has state."""
+    """P⁻¹, such that the update is −lr·P⁻¹·g with the first group's lr. None without state."""
     state = optimizer.state.get(parameter, {})
     reference = learning_rate(optimizer)
     relative = float(group["lr"]) / reference if reference and group["lr"] is not None else 1.0

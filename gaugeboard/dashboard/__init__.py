@@ -1,0 +1,1 @@
+"""Pictures of a run. Nothing here imports torch."""

@@ -1,0 +1,83 @@
+"""What the callbacks share."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from torch import nn
+
+from ..board import OWN_METRICS, Board
+from ..errors import warn
+from ..flight import FlightRecorder
+from ..quantities.base import Quantity
+from ..quantities.presets import resolve
+
+PREFIX = "gaugeboard/"
+
+
+def prefixed(scalars: Mapping[str, float]) -> dict[str, float]:
+    return {PREFIX + name: value for name, value in scalars.items()}
+
+
+class BoardCallback:
+    """Opens a board when training begins. It is then at `board`.
+
+    Args:
+        stop_on_error: End the training after the step on which an error is found.
+        log_to_trainer: Also hand the scalars to the framework's own loggers.
+
+    The other arguments are `Board`'s.
+    """
+
+    def __init__(
+        self,
+        *,
+        log_dir: str | os.PathLike[str] | None = None,
+        quantities: str | Iterable[Quantity] = "standard",
+        stop_on_error: bool = False,
+        log_to_trainer: bool = True,
+        strict: bool = False,
+        tokenizer: Any = None,
+        flight_recorder: FlightRecorder | None = None,
+    ) -> None:
+        self.board: Board | None = None
+        self._stop_on_error, self._log_to_trainer = stop_on_error, log_to_trainer
+        chosen = resolve(quantities)  # a wrong name is better refused now than after the set-up
+        self._options: dict[str, Any] = {
+            "log_dir": log_dir,
+            "quantities": quantities if isinstance(quantities, str) else chosen,
+            "strict": strict,
+            "tokenizer": tokenizer,
+            "flight_recorder": flight_recorder,
+        }
+
+    def _open(self, model: nn.Module, optimizer: Any, scaler: Any, step: int) -> Board:
+        if self.board is not None:  # the last training may have ended in an exception
+            self.board.close()
+        self.board = Board(
+            model, optimizer, scaler=scaler, start_step=step or None, **self._options
+        )
+        return self.board
+
+    def _log_metrics(self, metrics: Mapping[str, Any]) -> None:
+        """Evaluation results, of which the board takes the single numbers."""
+        if self.board is None or self.board._closed:
+            return
+        numbers = {
+            name: value
+            for name, value in metrics.items()
+            if hasattr(value, "__float__") and math.prod(getattr(value, "shape", ())) == 1
+        }
+        self.board.log(**{f"eval_{n}" if n in OWN_METRICS else n: v for n, v in numbers.items()})
+
+    def _should_stop(self) -> bool:
+        if not self._stop_on_error or self.board is None:
+            return False
+        errors = [finding for finding in self.board.findings if finding.severity == "error"]
+        stop = False
+        with self.board._journal.attempt("Stopping on an error"):
+            stop = any(self.board._team.gather("stop", bool(errors)))  # only rank 0 has findings
+        if errors:
+            warn(f"Stopping, since stop_on_error is set. {errors[0].headline}")
+        return stop
