@@ -49,7 +49,7 @@ class Ranks(Team):
         self._tensors = group
         members = dist.get_process_group_ranks(group or dist.group.WORLD)
         # A group of our own, so that our messages never queue among the training's.
-        self._messages = dist.new_group(
+        self._messages: Any = dist.new_group(
             members, backend="gloo", use_local_synchronization=len(members) < dist.get_world_size()
         )
         self.rank, self.size = dist.get_rank(self._messages), len(members)

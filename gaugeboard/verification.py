@@ -140,7 +140,8 @@ def _ours(
 def _loop(
     model: WatchedModel, batch: Any, loss_fn: LossFunction, size: int, axis: int
 ) -> tuple[Tensor, dict[str, Tensor]]:
-    losses, found = [], {}
+    losses = []
+    found: dict[str, Tensor] = {}
     for n in range(size):
 
         def pick(t: Tensor, n: int = n) -> Tensor:

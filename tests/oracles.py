@@ -99,7 +99,7 @@ def assert_matches_loop(run, gradients, step=0, rel=1e-3):
     assert run.scalars["coverage"][step] == 1, run.events["message"].tolist()
     variances = {name: g.var(0).sum().item() for name, g in gradients.items()}
     noise = 1e-9 * max(variances.values())  # for gradients that are zero in theory
-    assert run.per_layer("grad_variance").loc[step].to_dict() == pytest.approx(
+    assert run.per_layer("grad_variance").loc[step].dropna().to_dict() == pytest.approx(
         variances, rel=rel, abs=noise
     )
     examples = run.examples[run.examples["step"] == step]

@@ -150,7 +150,8 @@ def test_cockpits_recorded_values():
         *(kind() for kind in (q.NormTest, q.InnerTest, q.OrthoTest)),
         *(kind(eps=eps[kind.__name__]) for kind in (q.EarlyStopping, q.MeanGSNR)),
         *(kind(eps=eps[kind.__name__], exact=True) for kind in (q.TICDiag, q.TICTrace)),
-        *(kind(**settings[kind.__name__]) for kind in (q.GradHist1d, q.GradHist2d)),
+        q.GradHist1d(**settings["GradHist1d"]),
+        q.GradHist2d(bins=settings["GradHist2d"]["bins"], range=settings["GradHist2d"]["range"]),
         q.HessianEigenvalues(tol=1e-7),
         q.HessianTrace(exact=True),
     ]

@@ -1,5 +1,6 @@
 """Each example's loss: from the user, or read off the graph of a standard criterion."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from ..errors import Unavailable, UsageError
 from .backward import Backward, is_linear
 from .graph import Edge, Node, kind, operands, saved, walk
 
-_ELEMENTWISE = {
+_ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "MseLoss": F.mse_loss,
     "BinaryCrossEntropyWithLogits": F.binary_cross_entropy_with_logits,
 }

@@ -46,7 +46,7 @@ class WatchedModel:
 
     def _scan(self) -> None:
         self.module_names: dict[nn.Module, str] = {}
-        self.parameters: dict[str, nn.Parameter] = {}
+        self.parameters: dict[str, torch.Tensor] = {}
         self.slots: dict[nn.Module, dict[str, str]] = {}  # attribute -> parameter name
         self.generators: list[torch.Generator] = []
         self.compiled = any("_orig_mod" in wrapper._modules for wrapper in self.wrappers)

@@ -66,12 +66,12 @@ def not_learning(run: Run) -> Iterator[Finding]:
     if len(loss) < STALL_STEPS:
         return
     if frozen := _frozen(run):
-        step, evidence = frozen
+        since, evidence = frozen
         advice = (
             "Check that optimizer.step() runs, that the optimizer holds this model's parameters, "
             "and the learning rate's schedule."
         )
-        yield Finding("not_learning", "warning", step, evidence, advice)
+        yield Finding("not_learning", "warning", since, evidence, advice)
         return
     recent, lr = loss.tail(max(STALL_STEPS, len(loss) // 2)), finite(run.series("lr"))
     chance = run.series("chance_loss").median()

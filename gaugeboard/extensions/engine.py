@@ -118,8 +118,9 @@ class Engine:
             tap.watch_sites(
                 graph,
                 {
-                    site: layout
-                    and Arrangement(layout, backward.spans[origins[site.forward]], size)
+                    site: Arrangement(layout, backward.spans[origins[site.forward]], size)
+                    if layout
+                    else None
                     for site, layout in layouts.items()
                 },
             )

@@ -141,7 +141,9 @@ class Tap:
                     harvest.sketches[name] = own
                 for site in self._sites.get(name, []):
                     self._read(site)
-                uses = [Dense(grad[None])] if self._size == 1 else self._uses.pop(name, [])
+                uses = self._uses.pop(name, [])
+                if self._size == 1:
+                    uses = [Dense(grad[None])]
                 if uses and name not in self._unserved and name in harvest.sketches:
                     harvest.offer(name, uses, grad, own)
         except Exception as error:

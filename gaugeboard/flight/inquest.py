@@ -140,8 +140,8 @@ def _in_forward(
 
 def _in_live_activations(backward: Backward) -> Result | None:
     for forward in backward.forwards:
-        watcher = forward.watchers.get(Activations)
-        for name, value in watcher.largest.items() if watcher else ():
+        watcher = forward.watchers.get(Activations) or Activations(forward)
+        for name, value in watcher.largest.items():
             if not value.isfinite():
                 dtype = "float16" if name in watcher.in_fp16 and watcher.fp16_autocast else None
                 return {"stage": "forward pass", "module": name, "dtype": dtype, "rows": []}

@@ -183,12 +183,9 @@ class AdamState(Quantity):
             sums = []
             for moment, grad in zip(adam[0].reshape(-1).split(2**18), grads, strict=True):
                 root = (working(moment) / adam[1]).sqrt_()
-                active = root.count_nonzero()
-                small = (root < group["eps"]).count_nonzero()
+                counted = [wide((root < group["eps"]).count_nonzero()), wide(root.count_nonzero())]
                 floor = max(group["eps"], torch.finfo(root.dtype).tiny)
-                sums.append(
-                    torch.stack([sq_norm(grad / root.clamp_(min=floor)), wide(small), wide(active)])
-                )
+                sums.append(torch.stack([sq_norm(grad / root.clamp_(min=floor)), *counted]))
             for part, value in zip(parts.values(), torch.stack(sums).sum(0), strict=True):
                 part[name] = value
         squares, small, active = (step.over_shards(floats(part)) for part in parts.values())

@@ -137,6 +137,8 @@ class Examples:
                 name: self._gsnr_of_sums(name, eps) for name in self.names if name in step.gradients
             }
         found = dict(zip(sums, to_host(list(sums.values())).tolist(), strict=True))
+        if eps is None:  # where the examples agree as a whole, any variance is rounding
+            found = {name: pair for name, pair in found.items() if self.spreads.get(name) != 0}
         pairs = {name: found.get(name, (0.0, 0.0)) for name in self.names}
         return {
             name: (total, count if eps is None else step.parameters[name].numel())
