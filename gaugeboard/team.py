@@ -52,7 +52,7 @@ class Ranks(Team):
         self._messages: Any = dist.new_group(
             members, backend="gloo", use_local_synchronization=len(members) < dist.get_world_size()
         )
-        self.rank, self.size = dist.get_rank(self._messages), len(members)
+        self.rank, self.size = members.index(dist.get_rank()), len(members)
 
     def _exchange(self, tensor: Tensor) -> list[Tensor]:
         everyone = [torch.empty_like(tensor) for _ in range(self.size)]
