@@ -33,8 +33,9 @@ class QuickFp16(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         aten = torch.ops.aten
-        if func in (aten.mm.default, aten.bmm.default) and args[0].dtype == torch.float16:
-            return func(args[0].float(), args[1].float()).half()
+        products = (aten.mm.default, aten.bmm.default, aten.addmm.default)
+        if func in products and args[0].dtype == torch.float16:
+            return func(*(matrix.float() for matrix in args), **(kwargs or {})).half()
         return func(*args, **(kwargs or {}))
 
 

@@ -1,0 +1,106 @@
+"""Plants each cause in real training runs, adds healthy ones, and scores the first finding.
+
+Thresholds were set on seeds 0 and 1. Logs are kept in --logs and used again, so a changed rule is
+scored in seconds.
+"""
+
+import argparse
+import multiprocessing
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import planted
+import torch
+import transformers
+from tables import show
+
+import gaugeboard as gb
+
+
+def recipe_for(truth, variant):
+    if truth != "healthy":
+        return planted.FAULTS[truth][variant]
+    return planted.HEALTHY.get(variant, planted.pretrained_t5)
+
+
+def loss_goes_bad(run):
+    """When someone who watches only the loss would notice: NaN, or 30% above its best level."""
+    loss = run.series("loss")
+    level = loss.rolling(5, min_periods=1).median()
+    bad = ~np.isfinite(loss) | (level > 1.3 * level.cummin())
+    return bad.idxmax() if bad.any() else np.nan
+
+
+def score(job):
+    logs, truth, variant, family, seed = job
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity_error()
+    torch.set_num_threads(1)
+    folder = logs / f"{truth}-{variant}-{family}-{seed}".replace(" ", "_")
+    if not folder.exists():
+        # The name goes into the seed, so that onsets differ from fault to fault.
+        training = planted.Training(family, seed * 10**6 + sum(f"{truth}{variant}".encode()))
+        recipe_for(truth, variant)(training)
+        training.run(folder)
+    run = gb.load(folder)
+    findings = [finding for finding in gb.diagnose(run) if finding.severity != "note"]
+    events = run.events[run.events["kind"] == "finding"]
+    live = events[~events["message"].str.startswith("NOTE")] if len(events) else events
+    warned = live["step"].min() if len(live) else np.nan
+    return {
+        "run": folder.name,
+        "planted": truth,
+        "found": findings[0].cause if findings else "healthy",
+        "warned": len(live) > 0,
+        "lead": loss_goes_bad(run) - warned,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    parser.add_argument("--logs", type=Path, default=Path("runs/faults"))
+    args = parser.parse_args()
+    kinds = [(cause, n) for cause, recipes in planted.FAULTS.items() for n in range(len(recipes))]
+    kinds += [("healthy", name) for name in planted.HEALTHY]
+    jobs = [(args.logs, "healthy", "pretrained t5-small", "t5", seed) for seed in args.seeds]
+    jobs += [
+        (args.logs, *kind, family, seed)
+        for seed in args.seeds
+        for kind in kinds
+        for family in ("t5", "gpt2")
+    ]
+    with multiprocessing.get_context("spawn").Pool(2) as pool:
+        table = pd.DataFrame(pool.map(score, jobs, chunksize=1))
+
+    rows = []
+    for truth, group in table.groupby("planted", sort=False):
+        others = group["found"][group["found"] != truth].value_counts()
+        lead = group["lead"].dropna() if truth != "healthy" else []
+        rows.append(
+            {
+                "Planted": truth,
+                "Runs": len(group),
+                "Right": (group["found"] == truth).sum(),
+                "Taken for": ", ".join(f"{cause} ({count})" for cause, count in others.items()),
+                "Loss showed it": len(lead),
+                "Steps ahead of the loss": f"{lead.median():.0f} ({lead.min():.0f} to {lead.max():.0f})"
+                if len(lead)
+                else "",
+            }
+        )
+    show(rows)
+    right, healthy = table["found"] == table["planted"], table["planted"] == "healthy"
+    print(f"Faults named first: {right[~healthy].sum()} of {(~healthy).sum()}.")
+    alarms = (~right | table["warned"]) & healthy
+    print(
+        f"Healthy runs with a warning or an error, live or after: {alarms.sum()} of "
+        f"{healthy.sum()}."
+    )
+    print(table.loc[~right | alarms, ["run", "found"]].to_string(index=False))
+
+
+if __name__ == "__main__":
+    main()

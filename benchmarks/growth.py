@@ -1,0 +1,35 @@
+"""How the cost grows with the batch, the length and the model; and the full preset's memory."""
+
+from tables import show
+from workloads import T5, Workload, peak_memory, ratios_in_turns, stepper, with_spread
+
+from gaugeboard import quantities as q
+
+WORKLOADS = [
+    T5._replace(size=2),
+    T5._replace(size=20),
+    T5._replace(size=2, source=1280, target=320),
+    Workload("google/flan-t5-base", size=2),
+]
+
+
+def gauges():
+    return {
+        "Variance": [q.GradVariance()],
+        "GSNR, tests, attention": [q.MeanGSNR(), q.InnerTest(), q.AttentionHealth()],
+    }
+
+
+if __name__ == "__main__":
+    rows = []
+    for workload in WORKLOADS:
+        memory = peak_memory(stepper, workload)
+        row = {"Workload": workload, "Plain step": f"{memory / 2**20:.0f} MiB"}
+        for name, quantities in gauges().items():
+            extra = peak_memory(stepper, workload, quantities) - memory
+            ratios = ratios_in_turns(stepper(workload), stepper(workload, quantities), 3)
+            row[name] = f"{with_spread(ratios)}, {extra / 2**20:+.0f} MiB"
+        rows.append(row)
+    show(rows)
+    # Two steps, since each gauge of the preset is due on step 0 or 1. The board is strict.
+    print(f"`full` on {T5} peaks at {peak_memory(stepper, T5, 'full') / 2**30:.2f} GiB.")

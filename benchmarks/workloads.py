@@ -1,0 +1,127 @@
+"""Models, batches, and ways to measure a step against a plain one."""
+
+import multiprocessing
+import os
+import re
+import statistics
+import tempfile
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import transformers as tf
+
+import gaugeboard as gb
+from gaugeboard import corpus
+
+warnings.simplefilter("ignore")
+tf.logging.set_verbosity_error()
+tf.logging.disable_progress_bar()
+_LOGS = tempfile.TemporaryDirectory()
+
+
+class Workload(NamedTuple):
+    name: str
+    size: int = 8
+    source: int = 128
+    target: int = 32
+
+    def __str__(self):
+        lengths = (self.source, self.target) if "t5" in self.name else self.source
+        return f"{self.name.split('/')[1]}, {self.size} x {lengths}"
+
+    def model(self, **options):
+        kind = tf.AutoModelForSeq2SeqLM if "t5" in self.name else tf.AutoModelForCausalLM
+        model = kind.from_pretrained(self.name, **options).train()
+        for parameter in model.parameters():  # off the memory-mapped file
+            parameter.data = parameter.data.clone()
+        return model
+
+    def batch(self):
+        """Real text with no padding, so that nothing is gained by skipping any."""
+        tokenizer = tf.AutoTokenizer.from_pretrained(self.name)
+        tokens = torch.tensor(tokenizer(" ".join(corpus.builtin_text()))["input_ids"])
+        text = tokens[: self.size * (self.source + self.target)].view(self.size, -1)
+        ids = text[:, : self.source].contiguous()
+        labels = text[:, self.source :].contiguous() if "t5" in self.name else ids
+        return {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": labels}
+
+
+T5, GPT2 = Workload("google-t5/t5-small"), Workload("distilbert/distilgpt2")
+
+
+def board_for(model, optimizer, quantities):
+    return gb.Board(
+        model,
+        optimizer,
+        log_dir=tempfile.mkdtemp(dir=_LOGS.name),
+        quantities=quantities,
+        strict=True,
+    )
+
+
+def stepper(workload, quantities=None):
+    """A function that takes one AdamW step: a plain one, unless there are quantities."""
+    model, batch = workload.model(), workload.batch()
+    # So small a rate keeps the one batch from being learned, which would look like an incident.
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-7)
+    board = None if quantities is None else board_for(model, optimizer, quantities)
+
+    def step():
+        loss = model(**batch).loss
+        with board(loss) if board else nullcontext():
+            loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def ratios_in_turns(plain, other, pairs):
+    """After a step to warm up, which for a board includes its probe. The order alternates."""
+    plain(), other()
+    ratios = []
+    for pair in range(pairs):
+        times = {step: seconds(step) for step in (plain, other)[:: 1 if pair % 2 else -1]}
+        ratios.append(times[other] / times[plain])
+    return ratios
+
+
+def with_spread(ratios):
+    low, middle, high = statistics.quantiles(ratios, method="inclusive")
+    return f"{middle:.2f} ({low:.2f}–{high:.2f})"
+
+
+def resident(field="VmHWM"):
+    """This process's peak memory in bytes, or with VmRSS its present one. Linux only."""
+    return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def in_new_process(function, *args):
+    # The allocator then gives freed tensors back, so that the peak is that of live memory.
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def _peak(make, args, steps):
+    libraries = resident("VmRSS")
+    step = make(*args)
+    for _ in range(steps):
+        step()
+    return resident() - libraries
+
+
+def peak_memory(make, *args, steps=2):
+    """Bytes above those of the imported libraries. Adam's state is there from the second step."""
+    return in_new_process(_peak, make, args, steps)
