@@ -27,10 +27,23 @@ TASKS = {
     "image": auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES,
 }
 SIZES = {
-    32: "hidden_size d_model n_embd embed_dim dim emb_dim embedding_size true_hidden_size word_embed_proj_dim image_size intra_bottleneck_size",
-    48: "intermediate_size d_ff n_inner ffn_dim encoder_ffn_dim decoder_ffn_dim d_inner dff moe_intermediate_size shared_expert_intermediate_size ffn_hidden_size",
-    2: "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers num_decoder_layers num_encoder_layers num_experts_per_tok",
-    4: "num_attention_heads num_heads n_head n_heads encoder_attention_heads decoder_attention_heads num_key_value_heads num_experts num_local_experts n_routed_experts rotary_dim",
+    32: (
+        "hidden_size d_model n_embd embed_dim dim emb_dim embedding_size true_hidden_size "
+        "word_embed_proj_dim image_size intra_bottleneck_size"
+    ),
+    48: (
+        "intermediate_size d_ff n_inner ffn_dim encoder_ffn_dim decoder_ffn_dim d_inner dff "
+        "moe_intermediate_size shared_expert_intermediate_size ffn_hidden_size"
+    ),
+    2: (
+        "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers "
+        "num_decoder_layers num_encoder_layers num_experts_per_tok"
+    ),
+    4: (
+        "num_attention_heads num_heads n_head n_heads encoder_attention_heads "
+        "decoder_attention_heads num_key_value_heads num_experts num_local_experts "
+        "n_routed_experts rotary_dim"
+    ),
     8: "head_dim d_kv d_head patch_size kv_lora_rank q_lora_rank",
     1: "n_group topk_group",
     99: "vocab_size src_vocab_size tgt_vocab_size decoder_vocab_size",

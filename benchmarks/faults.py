@@ -78,7 +78,8 @@ def main():
     rows = []
     for truth, group in table.groupby("planted", sort=False):
         others = group["found"][group["found"] != truth].value_counts()
-        lead = group["lead"].dropna() if truth != "healthy" else []
+        lead = group["lead"].dropna()
+        ahead = f"{lead.median():.0f} ({lead.min():.0f} to {lead.max():.0f})"
         rows.append(
             {
                 "Planted": truth,
@@ -86,9 +87,7 @@ def main():
                 "Right": (group["found"] == truth).sum(),
                 "Taken for": ", ".join(f"{cause} ({count})" for cause, count in others.items()),
                 "Loss showed it": len(lead),
-                "Steps ahead of the loss": f"{lead.median():.0f} ({lead.min():.0f} to {lead.max():.0f})"
-                if len(lead)
-                else "",
+                "Steps ahead": ahead if len(lead) else "",
             }
         )
     show(rows)

@@ -90,7 +90,8 @@ class Training:
             gb.Board(self.model.train(), optimizer, log_dir=log_dir, scaler=scaler) as board,
             QuickFp16() if self.autocast == torch.float16 else nullcontext(),
         ):
-            for self.step in range(self.steps):
+            for step in range(self.steps):
+                self.step = step
                 for group, rate in zip(optimizer.param_groups, rates, strict=True):
                     group["lr"] = rate and rate * self.schedule(self.step)
                 for action in self.each_step:

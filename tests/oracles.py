@@ -97,7 +97,9 @@ def watch(case, quantities=None, steps=1, optimizer=None, **options):
 
 def assert_matches_loop(run, gradients, step=0, rel=1e-3):
     assert run.scalars["coverage"][step] == 1, run.events["message"].tolist()
-    variances = {name: g.var(0).sum().item() for name, g in gradients.items()}
+    variances = {
+        name: (g - g.mean(0)).square_().sum().item() / (len(g) - 1) for name, g in gradients.items()
+    }
     noise = 1e-9 * max(variances.values())  # for gradients that are zero in theory
     assert run.per_layer("grad_variance").loc[step].dropna().to_dict() == pytest.approx(
         variances, rel=rel, abs=noise
@@ -105,5 +107,5 @@ def assert_matches_loop(run, gradients, step=0, rel=1e-3):
     examples = run.examples[run.examples["step"] == step]
     if len(examples):
         assert examples["grad_norm"].tolist() == pytest.approx(
-            joined(gradients).norm(dim=1).tolist(), rel=rel
+            sum(g.norm(dim=1) ** 2 for g in gradients.values()).sqrt().tolist(), rel=rel
         )

@@ -59,7 +59,7 @@ def test_two_ranks_equal_one_process(folder, kind):
         alone.examples[columns].to_numpy(float), rel=1e-4, abs=1e-6
     )
     assert run.examples["rank"].tolist() == ([0] * 5 + [1] * 4) * 2
-    unavailable = [] if kind == "ddp" else ["HessianEigenvalues", "MeanGSNR"]
+    unavailable = [] if kind == "ddp" else ["HessianEigenvalues", "MeanGSNR", "batch axis"]
     assert sorted(run.events["where"]) == unavailable
 
 

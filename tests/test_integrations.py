@@ -7,7 +7,7 @@ import torch
 import transformers as tf
 import zoo
 from accelerate import Accelerator
-from accelerate.state import AcceleratorState
+from accelerate.state import AcceleratorState, GradientState
 from lightning.pytorch.loggers import CSVLogger
 from oracles import assert_matches_loop, board_for, first_order, loop
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -21,11 +21,13 @@ from gaugeboard.integrations import GaugeboardCallback, LightningCallback, Tenso
 def _fresh_accelerate(monkeypatch):
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")
     yield
+    GradientState._reset_state()
     AcceleratorState._reset_state(True)
 
 
 def dataset(size):
     batch = zoo.seq2seq_batch(size)
+    batch["decoder_input_ids"] = batch["labels"].clamp(min=0).roll(1, 1)
     return [zoo.rows(batch, n) for n in range(size)]
 
 

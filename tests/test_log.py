@@ -92,16 +92,18 @@ def with_one_value_changed(data, document):
 
 @given(data=st.data())
 def test_wrong_values_anywhere_leave_a_run_that_can_be_read_and_diagnosed(data):
-    folder = copy_with([with_one_value_changed(data, json.loads(line)) for line in LINES])
-    header = json.loads((FIXTURE / "run.json").read_bytes())
-    (folder / "run.json").write_bytes(with_one_value_changed(data, header))
+    documents = [*LINES, (FIXTURE / "run.json").read_bytes()]
+    place = data.draw(st.integers(0, len(LINES)))
+    documents[place] = with_one_value_changed(data, json.loads(documents[place]))
+    folder = copy_with(documents[:-1])
+    (folder / "run.json").write_bytes(documents[-1])
     try:
         run = gb.load(folder)
     except gb.LogError as error:
         assert "run.json" in str(error) or "version" in str(error)
         return
     assert main(["diagnose", "run"]) in (0, 1) and main(["export", "run"]) == 0
-    assert run.scalars.index.is_monotonic_increasing and "steps" in run._repr_html_()
+    assert run.scalars.index.is_monotonic_increasing and "step" in run._repr_html_()
 
 
 @given(values=st.lists(st.none() | st.floats(), min_size=1, max_size=8))

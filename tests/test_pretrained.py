@@ -63,7 +63,8 @@ def test_flan_t5_small_overflows_as_predicted_and_is_repaired():
         finding = gb.diagnose(watch(in_fp16(case), "light"))[0]
     assert (finding.cause, finding.where) == ("fp16_overflow", first_bad[0])
     survey = gb.check(case.model, batches=[case.batch])
-    assert finding.where.endswith(".wo") and f"first in {finding.where}" in str(survey)
+    assert finding.where.endswith(".wo") and finding.where in survey.at_risk
+    assert not survey.survives
 
     precision.repair(name, "mended", text=SOURCES)
     mended = zoo.Case(tf.T5ForConditionalGeneration.from_pretrained("mended"), case.batch)

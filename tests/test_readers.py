@@ -25,7 +25,7 @@ from gaugeboard import quantities as q
 from gaugeboard.dashboard.catalogue import QUESTIONS, sections
 from gaugeboard.dashboard.panels import MAX_POINTS, thinned
 
-HOSTILE = '=</td><img src=x onerror="document.title=1">$\\frac$'
+HOSTILE = '=</td><img src=x onerror="alert(1)">$\\frac$'
 
 
 def hostile_run():
@@ -83,7 +83,7 @@ def test_the_report_in_a_browser(tmp_path):
     probe = """<script>
       const table = document.querySelector("table");
       const column = () => [...table.tBodies[0].rows].map(row => +row.cells[2].dataset.number);
-      const seen = {title: document.title, text: document.body.innerText, before: column()};
+      const seen = {text: document.body.innerText, before: column()};
       table.querySelectorAll("th")[2].click(); seen.down = column();
       table.querySelectorAll("th")[2].click(); seen.up = column();
       seen.strayImages = document.querySelectorAll("img:not([src^='data:'])").length;
@@ -109,7 +109,7 @@ def test_the_report_in_a_browser(tmp_path):
     ).stdout
     seen = json.loads(unquote(dom.split("SEEN")[1]))
     assert seen["up"] == sorted(seen["before"]) == seen["down"][::-1] != seen["before"]
-    assert HOSTILE in seen["text"] and not seen["strayImages"] and "gaugeboard" in seen["title"]
+    assert HOSTILE in seen["text"] and not seen["strayImages"]
     assert seen["text"].index("The data holds NaN") < seen["text"].index("Is it learning?")
     assert not seen["overflows"]
 

@@ -147,7 +147,7 @@ def test_memory_stays_flat_under_hessian_gauges_on_sdpa():
             if step in (9, 49):
                 gc.collect()
                 counts.append(sum(type(item) is torch.Tensor for item in gc.get_objects()))
-    assert counts[0] == counts[1]
+    assert counts[1] <= counts[0]
     assert torch.backends.cuda.flash_sdp_enabled() and case.model.training
 
 

@@ -68,6 +68,7 @@ class Activations(Watcher):
         value = magnitude(result)
         self.largest[name] = torch.maximum(value, self.largest.get(name, value))
         would = multiplies_matrices(module) and not self.fp16_autocast
+        would &= not vars(module).get("kept_in_float32", False)
         if would or result.dtype == torch.float16:
             self.in_fp16.add(name)
 

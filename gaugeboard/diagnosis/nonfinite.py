@@ -1,5 +1,6 @@
 """Causes of NaN and infinity, from the flight recorder's reports."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,7 +16,7 @@ Incident = dict[str, Any]
 
 def _at(incident: Incident, cause: str, evidence: str, advice: str) -> Finding:
     if incident.get("ranks", 1) > 1:
-        evidence += f" It began on rank {incident['rank']}."
+        evidence += f" It began on rank {incident.get('rank')}."
     examples = list(incident.get("examples", []))
     return Finding(
         cause, "error", incident["step"], evidence, advice, incident.get("module"), examples
@@ -33,7 +34,7 @@ def nonfinite_input(run: Run) -> Iterator[Finding]:
         yield _at(
             incident,
             "nonfinite_input",
-            f"{incident['module']} was not finite when it reached the model.",
+            f"{incident.get('module')} was not finite when it reached the model.",
             advice,
         )
     for incident in _in(run, "loss"):
@@ -77,7 +78,7 @@ def fp16_overflow(run: Run) -> Iterator[Finding]:
             )
         else:
             evidence = "Its output is the first that is not finite."
-        if incident["trigger"] != "nonfinite_loss":
+        if incident.get("trigger") != "nonfinite_loss":
             evidence += (
                 " The loss stayed finite, since the model clamps or masks the value, but it is "
                 "computed from a wrong one."
@@ -90,7 +91,7 @@ def nonfinite_gradient(run: Run) -> Iterator[Finding]:
         if incident.get("stage", "backward pass") != "backward pass":
             continue
         operation = incident.get("operation")
-        evidence = f"The loss is {float(incident['loss']):.3g}."
+        evidence = f"The loss is {float(incident.get('loss', 'NaN')):.3g}."
         if operation:
             evidence += f" The backward pass of {operation} is the first to give NaN or infinity."
         advice = (
@@ -109,7 +110,7 @@ def epsilon_lost_in_fp16(run: Run) -> Iterator[Finding]:
         for g in groups
         if "betas" in g and isinstance(g.get("eps"), float) and g["eps"] < 6e-8
     ]
-    half = "float16" in run.info.get("model", {}).get("dtypes", [])
+    half = "float16" in re.findall(r"\w+", str(run.info.get("model", {}).get("dtypes")))
     for incident in _in(run, "weights") if tiny and (half or not min(tiny)) else []:
         if incident["step"] > run.series("loss").index.min():
             evidence = (
@@ -141,12 +142,4 @@ def unexplained(run: Run) -> Iterator[Finding]:
         "Run again from before that step, with UpdateSize, ActivationRange, AttentionHealth and "
         "ExampleGradients on every step."
     )
-    yield Finding(
-        "unknown",
-        "error",
-        step,
-        evidence,
-        advice,
-        incident.get("module"),
-        incident.get("examples", []),
-    )
+    yield _at({**incident, "step": step}, "unknown", evidence, advice)

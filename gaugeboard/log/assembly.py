@@ -8,6 +8,16 @@ import numpy as np
 from .format import MAX_STEP, NAME_TABLES
 from .run import Layers, Row, Run
 
+_INCIDENT_FIELDS: dict[str, Any] = {"module": str | None, "examples": list, "ranks": int}
+
+
+def _check_incident(data: dict[str, Any]) -> None:
+    for name, kind in _INCIDENT_FIELDS.items():
+        if name in data and not isinstance(data[name], kind):
+            raise ValueError(f"its {name} has the wrong type")
+    for name in data.keys() & {"loss", "float32_magnitude"}:
+        data[name] = float(data[name])
+
 
 class Assembly:
     """Takes lines in file order. A line that raises has changed nothing."""
@@ -28,6 +38,7 @@ class Assembly:
             data = line.get("data") or {}
             if not isinstance(data, dict):
                 raise ValueError("its data is not an object")
+            _check_incident(data)
             texts = {key: str(line[key]) for key in ("kind", "where", "message")}
             self._events.append({"step": step, **texts, "data": data})
         elif kind == "resume":

@@ -83,6 +83,11 @@ def read_header(folder: Path) -> dict[str, Any]:
         names = header.get(table)
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise LogError(f"{path} is damaged: {table!r} is not a list of names.")
+    optimizer = header.get("optimizer") or {}
+    groups = optimizer.get("groups", []) if isinstance(optimizer, dict) else None
+    objects = [header.get("model", {}), *(groups if isinstance(groups, list) else [None])]
+    if not all(isinstance(item, dict) for item in objects):
+        raise LogError(f"{path} is damaged: 'model' or 'optimizer' is not as it was written.")
     return header
 
 

@@ -40,6 +40,8 @@ def keep_in_float32(model: nn.Module, modules: Iterable[str]) -> None:
     for name in names:
         module = by_name[name].float()
         vars(module)["forward"] = partial(_float32_forward, module)
+        for member in module.modules():
+            vars(member)["kept_in_float32"] = True  # so that it counts against no headroom
 
 
 def _float32_forward(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
