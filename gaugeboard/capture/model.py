@@ -42,7 +42,7 @@ class WatchedModel:
     def refresh(self) -> None:
         if not self.sharded:  # FSDP swaps its parameters in and out as it goes
             self._scan()
-        self.trainable = {n: p for n, p in self.parameters.items() if p.requires_grad}
+        self.trainable = {n: p for n, p in self.parameters.items() if p.requires_grad and p.numel()}
 
     def _scan(self) -> None:
         self.module_names: dict[nn.Module, str] = {}

@@ -91,7 +91,7 @@ class Replay:
             if getattr(module, "max_norm", None) is not None:  # it rewrites its rows in place
                 value = self.parameters[slots["weight"]]
                 self.parameters[slots["weight"]] = nn.Parameter(value.clone(), value.requires_grad)
-        self.trainable = {n: p for n, p in self.parameters.items() if p.requires_grad}
+        self.trainable = {n: self.parameters[n] for n in model.trainable}
         self.recorded: list[tuple[Forward, list[Tensor]]] = []
 
     @contextmanager

@@ -9,6 +9,7 @@ from .finding import Finding
 from .signals import finite, first, layers, losses, typical_layer
 
 STALL_STEPS = 30
+TINY_UPDATE = 3e-7
 FROZEN_UPDATE = 1e-7  # float32 cannot move a weight by much less than this share of itself
 
 
@@ -80,10 +81,11 @@ def not_learning(run: Run) -> Iterator[Finding]:
     flat = fall < max(3 * recent.diff().std() * (2 / len(recent)) ** 0.5, 0.005 * chance)
     rates = lr.loc[recent.index[0] :]
     warming_up = len(rates) > 1 and rates.iloc[-1] > 1.2 * rates.iloc[0]
+    moves = typical_layer(run, "update_ratio")
     if (
         flat
         and not warming_up
-        and halves[1].mean() > 0.95 * chance
+        and halves[1].mean() > 0.98 * chance
         and len(run.series("mean_loss"))
     ):
         step = first(loss[::-1].rolling(5, min_periods=1).median().cummin()[::-1] > 0.9 * chance)
@@ -91,7 +93,6 @@ def not_learning(run: Run) -> Iterator[Finding]:
             f"Over the last {len(recent)} steps the loss stays at {halves[1].mean():.3g}, no "
             f"better than the {chance:.3g} of a uniform guess."
         )
-        moves = typical_layer(run, "update_ratio")
         if len(moves):
             evidence += (
                 f" An update moves the typical layer by {moves.iloc[-1]:.1e} of its norm (about "
@@ -107,6 +108,11 @@ def not_learning(run: Run) -> Iterator[Finding]:
             int(recent.index[0]) if step is None else step,
             evidence,
             advice,
+        )
+    elif len(moves) and moves.max() < TINY_UPDATE and not warming_up:
+        evidence = f"No update moves the typical layer by more than {moves.max():.1e} of its norm."
+        yield Finding(
+            "not_learning", "warning", int(moves.index[0]), evidence, "Raise the learning rate."
         )
 
 

@@ -8,11 +8,10 @@ from ..log.run import Run
 from .finding import Finding, Severity
 from .signals import finite, first, layers, loss_rise, typical_layer
 
-HUGE_UPDATE = 0.25  # of a typical layer's norm, in one step
+LARGE_UPDATE, HUGE_UPDATE = 0.03, 0.25  # of a typical layer's norm, in one step
 LOGIT_LEVEL, LOGIT_GROWTH = 100.0, 5.0
 LOGIT_DIVERGES = 1e4  # every run of Wortsman et al. 2023 that passed this
 DRIFT = 20.0
-OUTLIER_IN_SPIKE, OUTLIER_ALONE = 4.0, 15.0
 
 
 def _signs_of_long_steps(run: Run, step: int) -> list[str]:
@@ -41,6 +40,14 @@ def _signs_of_long_steps(run: Run, step: int) -> list[str]:
 
 def learning_rate_too_high(run: Run) -> Iterator[Finding]:
     rise = loss_rise(run)
+    if (early := _logits_thrown_up(run)) and (rise is None or early.step < rise.step - 10):
+        if rise is not None and not rise.recovered:
+            early.severity = "error"
+            early.evidence += (
+                f" From step {rise.step} the loss rose, to as much as {rise.peak:.3g}."
+            )
+        yield early
+        return
     if rise is None:
         yield from _thrown_at_once(run)
         return
@@ -65,6 +72,21 @@ def learning_rate_too_high(run: Run) -> Iterator[Finding]:
         [evidence, *signs, *(["It has since recovered."] if rise.recovered else [])]
     )
     yield _too_high(run, severity, rise.step, evidence)
+
+
+def _logits_thrown_up(run: Run) -> Finding | None:
+    """Long steps often show in the attention logits well before they show in the loss."""
+    growth, moves = next(attention_logit_growth(run), None), typical_layer(run, "update_ratio")
+    if growth is None or growth.step not in moves.index:
+        return None
+    now, least = moves.loc[growth.step - 10 : growth.step].max(), moves.loc[: growth.step].min()
+    if now < max(LARGE_UPDATE, 5 * least):
+        return None
+    evidence = (
+        f"An update had grown from {least:.2%} to {now:.1%} of the typical layer's norm, and "
+        "attention logits shot up."
+    )
+    return _too_high(run, "warning", growth.step, evidence)
 
 
 def _thrown_at_once(run: Run) -> Iterator[Finding]:
@@ -120,51 +142,3 @@ def output_logit_drift(run: Run) -> Iterator[Finding]:
         )
         advice = "Add a z-loss, 1e-4 · logsumexp(logits)², or weight decay on the output layer."
         yield Finding("output_logit_drift", "warning", step, evidence, advice)
-
-
-def outlier_example(run: Run) -> Iterator[Finding]:
-    spikes = {i["step"]: i for i in run.incidents if i.get("trigger") == "spike"}
-    table = run.examples
-    found = None
-    if "grad_norm" in table:
-        table = table[np.isfinite(table["grad_norm"]) & (table["grad_norm"] > 0)]
-        # Under a mean over tokens a long example weighs more, and that is no fault.
-        tokens = table["tokens"].fillna(1).clip(lower=1) if "tokens" in table else 1
-        sizes = table[["grad_norm"]].assign(per_token=table["grad_norm"] / tokens)
-        by_step = sizes.groupby(table["step"])
-        factor = (sizes / by_step.transform("quantile", 0.5, "lower")).min(axis=1)
-        # When the model has learned most examples, any that it has not stands out from them.
-        usual = by_step["grad_norm"].max().rolling(10, min_periods=1).median().shift()
-        unusual = ~(table["grad_norm"] < 3 * table["step"].map(usual))
-        limit = np.where(table["step"].isin(spikes), OUTLIER_IN_SPIKE, OUTLIER_ALONE)
-        found = table.assign(factor=factor)[(factor > limit) & unusual]
-    if found is not None and len(found):
-        step = int(found["step"].iloc[0])
-        worst = found[found["step"] == step].sort_values("factor", ascending=False)
-        evidence = (
-            f"Its gradient is {worst['factor'].iloc[0]:.3g} times that of the batch's median "
-            "example."
-        )
-        if "loss" in worst and np.isfinite(worst["loss"].iloc[0]):
-            evidence += (
-                f" Its loss is {worst['loss'].iloc[0]:.3g}, and the median "
-                f"{table['loss'][table['step'] == step].median():.3g}."
-            )
-        if (others := found["step"].nunique() - 1) > 0:
-            evidence += f" {others} later step{'s' * (others > 1)} had one too."
-        advice = (
-            "Read that example: look for wrong labels, garbage or a wrong scale. Clip the "
-            "gradient norm to bound the harm."
-        )
-        yield Finding(
-            "outlier_example", "warning", step, evidence, advice, examples=worst["id"].tolist()
-        )
-    elif spikes:
-        step, spike = next(iter(spikes.items()))
-        advice = (
-            "If the loss recovered, nothing. To see more, turn on ExampleGradients and AdamState "
-            "on every step."
-        )
-        yield Finding(
-            "unknown", "note", step, f"{spike['message']} No one example stands out.", advice
-        )

@@ -17,7 +17,7 @@ class Monitor:
         self._first: list[dict[str, Any]] = []
         self._last: deque[dict[str, Any]] = deque(maxlen=_LAST_LINES)
         self._reported: set[tuple[str, str]] = set()
-        self._steps = 0
+        self._steps = self._second_look = 0
 
     def add(self, line: dict[str, Any]) -> None:
         if line["type"] != "event" or line["kind"] == "incident":
@@ -27,7 +27,10 @@ class Monitor:
 
     def review(self, now: bool) -> list[Finding]:
         """The findings that have not been reported yet. Looks less often as the run matures."""
-        if not now and (self._steps - 1) % (10 if self._steps < 200 else 100):
+        if now:  # after a spike, a few steps show whether the loss stays up
+            self._second_look = self._steps + 4
+        regular = (self._steps - 1) % (10 if self._steps < 200 else 50) == 0
+        if not (now or regular or self._steps == self._second_look):
             return []
         assembly = Assembly(self._header)
         for line in (*self._first, *self._last):

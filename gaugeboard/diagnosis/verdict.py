@@ -2,7 +2,7 @@
 
 from ..log.reader import RunOrPath, load
 from ..log.run import Run
-from . import configuration, instability, nonfinite, precision
+from . import configuration, examples, instability, nonfinite, precision
 from .finding import SEVERITIES, Finding
 
 _RULES = (
@@ -18,7 +18,7 @@ _RULES = (
     nonfinite.fp16_overflow,
     precision.gradient_underflow,
     configuration.adam_epsilon,
-    instability.outlier_example,
+    examples.outlier_example,
     precision.fp16_headroom,
     configuration.not_learning,
     nonfinite.unexplained,

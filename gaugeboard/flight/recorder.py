@@ -25,7 +25,7 @@ from .inquest import STAGES, investigate
 
 _WINDOW = 50
 _LEAST_HISTORY = 5
-_SPIKE_FACTORS = (1.5, 4.0)  # of the median loss and the median gradient norm
+_SPIKE_FACTORS = {"loss": 1.5, "grad_norm": 4.0, "worst_example_loss": 1.4}  # of the median
 _SPIKE_DEVIATIONS = 6.0
 
 
@@ -44,8 +44,9 @@ class FlightRecorder:
         self.max_incidents = require_count("max_incidents", max_incidents, 0)
         self.max_bytes = require_count("max_bytes", max_bytes, 0)
         self.weights = weights
-        self._history: deque[tuple[float, float]] = deque(maxlen=_WINDOW)
+        self._history: deque[tuple[float, ...]] = deque(maxlen=_WINDOW)
         self._previous: str | None = None
+        self._high: list[str] = []  # which of the last step's readings made it a spike
         self._quiet_until: dict[str, int] = {}
         self._pause: dict[str, int] = {}
 
@@ -69,10 +70,10 @@ class FlightRecorder:
         block = self._rank_examples(step, out) if trigger == "spike" else self._trace(step, report)
         out.add(loss_columns(step))
         if trigger == "spike":
-            report["usual_loss"], report["usual_grad_norm"] = np.median(
-                list(self._history)[:-1], 0
-            ).tolist()
-            report["grad_norm"] = math.sqrt(step.grad_sq_norm)
+            *earlier, now = self._history
+            usual = np.median(earlier, 0).tolist()
+            report.update(zip(_SPIKE_FACTORS, now, strict=True), high=self._high)
+            report.update(zip((f"usual_{name}" for name in _SPIKE_FACTORS), usual, strict=True))
         if block is not None:
             try:
                 report["saved"] = self._save(step, block, report, folder / INCIDENTS_DIR)
@@ -87,6 +88,7 @@ class FlightRecorder:
         return True
 
     def _trigger(self, step: Step) -> str | None:
+        losses = step.example_losses  # first, since every rank has to take part
         if not math.isfinite(step.loss):
             return "nonfinite_loss"
         if torch.float16 in step.model.dtypes and _overflowed(step):
@@ -99,16 +101,19 @@ class FlightRecorder:
             # A GradScaler finds its scale by overflowing. At 1 or less, scaling is not the cause.
             return "nonfinite_gradient" if step.unit <= 1 else None
         history = np.array(self._history)
-        self._history.append((step.loss, norm))
+        self._history.append(
+            (step.loss, norm, float(losses[0].nan_to_num().max()) if losses else 0.0)
+        )
         if len(history) < _LEAST_HISTORY:
             return None
         usual = np.median(history, 0)
         spread = 1.48 * np.median(np.abs(history - usual), 0)
         rise = np.array(self._history[-1]) - usual
-        high = (rise > (np.array(_SPIKE_FACTORS) - 1) * np.abs(usual)) & (
+        high = (rise > (np.array([*_SPIKE_FACTORS.values()]) - 1) * np.abs(usual)) & (
             rise > _SPIKE_DEVIATIONS * spread
         )
-        return "spike" if high.any() else None
+        self._high = [name for name, is_high in zip(_SPIKE_FACTORS, high, strict=True) if is_high]
+        return "spike" if self._high else None
 
     def _is_time(self, trigger: str, step: int) -> bool:
         """A run that keeps going wrong is looked at ever more rarely."""
@@ -178,11 +183,16 @@ def _overflowed(step: Step) -> bool:
 
 def _summary(report: dict[str, Any]) -> str:
     if report["trigger"] == "spike":
-        return (
-            f"A spike: the loss is {report['loss']:.3g} (usually {report['usual_loss']:.3g}) and "
-            "the "
-            f"gradient norm {report['grad_norm']:.3g} (usually {report['usual_grad_norm']:.3g})."
-        )
+        words = {
+            "loss": "loss",
+            "grad_norm": "gradient norm",
+            "worst_example_loss": "worst example's loss",
+        }
+        parts = [
+            f"the {words[n]} is {report[n]:.3g} (usually {report['usual_' + n]:.3g})"
+            for n in report["high"]
+        ]
+        return f"A spike: {', and '.join(parts)}."
     opening = {
         "nonfinite_loss": f"The loss is {report['loss']}.".replace("nan", "NaN"),
         "nonfinite_gradient": "The loss is finite, but the gradient is not.",
