@@ -25,15 +25,16 @@ def resolution(dtype: torch.dtype, half_precision: bool) -> float:
 def gsnr_sums(sums: Tensor, squares: Tensor, size: int, eps: Epsilon, floor: float) -> Tensor:
     """Σ_j g_j² / (v_j + eps) and its number of terms, from Σ_n c_nj and Σ_n c_nj²."""
     signal = sums.square()
-    noise = torch.add(signal, squares, alpha=-size).neg_()
+    minus_noise = torch.add(signal, squares, alpha=-size)
     if eps is not None:
-        total = wide(signal.div_(noise.clamp_(min=0).add_(eps)).sum())
+        total = -wide(signal.div_(minus_noise.clamp_(max=0).sub_(eps)).sum())
         return torch.stack([total, torch.zeros_like(total)])
     # Squares of the tiniest gradients are subnormal, and have no digits left.
-    limit = signal.mul(floor).add_(1e3 * torch.finfo(sums.dtype).tiny)
-    flat = noise <= limit
-    total = wide(signal.div_(noise).masked_fill_(flat, 0).sum())
-    return torch.stack([total, wide(flat.numel() - flat.count_nonzero())])
+    tiny = 1e3 * torch.finfo(sums.dtype).tiny
+    # Ones and zeros as floats: on the CPU, kernels on booleans are several times slower.
+    flat = torch.add(minus_noise, signal, alpha=floor).ge_(-tiny)
+    total = signal.addcmul_(signal, flat, value=-1).div_(minus_noise.clamp_(max=-tiny)).sum()
+    return wide(torch.stack([-total, flat.numel() - flat.sum()]))
 
 
 @dataclass
