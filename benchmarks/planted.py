@@ -63,6 +63,8 @@ class Training:
                 block.mlp.c_proj,
             )
         self.lr = self.rng.choice([1e-3, 2e-3, 3e-3])
+        if family != "t5":  # its weights are smaller, and at those rates it has real spikes
+            self.lr /= 3
         self.make_optimizer = lambda parameters: torch.optim.AdamW(parameters, self.lr)
         self.schedule = lambda step: 1.0
         self.steps, self.size, self.micro_batches, self.shortest = STEPS, 8, 1, 12

@@ -27,13 +27,13 @@ def _ranked(run: Run) -> pd.DataFrame:
 
     # When the model has learned most examples, any that it has not stands out from them.
     usual = by_step["grad_norm"].max().rolling(10, min_periods=1).median().shift()
-    unusual = ~(table["grad_norm"] < 2 * steps.map(usual))
+    unusual = ~(table["grad_norm"] < 1.5 * steps.map(usual))
     untrained = abs(finite(losses(run)).head(5).median())
     ordinary = table["loss"] < untrained * np.where(tokens < 4, 3.0, 0.7)
 
     spikes = {i["step"]: str(i.get("high")) for i in run.incidents if i.get("trigger") == "spike"}
     high = steps.map(lambda step: spikes.get(step, "")).astype(str)
-    stands_out = ~ordinary & ~(relative["loss"] < 1.4)
+    stands_out = ~ordinary & ~(relative["loss"] < 1.25)
     grave = (
         (stands_out & high.str.contains("loss") & (factor > WITH_A_LOSS_SPIKE))
         | (stands_out & ~(relative["loss"] < 2) & (factor > WITH_A_HIGH_LOSS))

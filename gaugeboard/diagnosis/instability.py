@@ -6,7 +6,7 @@ import numpy as np
 
 from ..log.run import Run
 from .finding import Finding, Severity
-from .signals import finite, first, layers, loss_rise, typical_layer
+from .signals import finite, first, layers, loss_rise, losses, typical_layer
 
 LARGE_UPDATE, HUGE_UPDATE = 0.03, 0.25  # of a typical layer's norm, in one step
 LOGIT_LEVEL, LOGIT_GROWTH = 100.0, 5.0
@@ -40,12 +40,15 @@ def _signs_of_long_steps(run: Run, step: int) -> list[str]:
 
 def learning_rate_too_high(run: Run) -> Iterator[Finding]:
     rise = loss_rise(run)
-    if (early := _logits_thrown_up(run)) and (rise is None or early.step < rise.step - 10):
+    if (early := _logits_thrown_up(run)) and (
+        rise is None or rise.recovered or early.step < rise.step - 10
+    ):
         if rise is not None and not rise.recovered:
             early.severity = "error"
             early.evidence += (
                 f" From step {rise.step} the loss rose, to as much as {rise.peak:.3g}."
             )
+        early.step = min(early.step, rise.step) if rise else early.step
         yield early
         return
     if rise is None:
@@ -67,7 +70,8 @@ def learning_rate_too_high(run: Run) -> Iterator[Finding]:
             advice,
         )
         return
-    severity = "note" if rise.recovered else "error"
+    lasted = (losses(run).loc[rise.step :].head(20) > 1.3 * rise.before).sum() >= 10
+    severity = "error" if not rise.recovered else "warning" if lasted else "note"
     evidence = " ".join(
         [evidence, *signs, *(["It has since recovered."] if rise.recovered else [])]
     )

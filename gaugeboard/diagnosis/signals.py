@@ -71,5 +71,7 @@ def loss_rise(run: Run) -> Rise | None:
     step = first(ahead > best + margin)
     if step is None:
         return None
-    recovered = not ends_badly and level.index[-1] > step + 10 and level.iloc[-1] < best[step]
+    recovered = (
+        not ends_badly and level.index[-1] > step + 10 and level.iloc[-1] < 1.05 * best[step]
+    )
     return Rise(step, float(best[step]), float(good.loc[step:].max()), bool(recovered))

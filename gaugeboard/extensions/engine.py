@@ -31,7 +31,8 @@ GENERAL_ROUTE_ELEMENTS = 2**25  # per-example gradients held at once, or one par
 
 _UNFAITHFUL = (
     "a replay of the step gives it another gradient: it is used outside the model's forward "
-    "pass, or the pass cannot be repeated, as with dropout under torch.compile"
+    "pass, or the pass cannot be repeated. For dropout under torch.compile, set "
+    "torch._inductor.config.fallback_random = True"
 )
 
 

@@ -1,6 +1,7 @@
 """Decides which steps are incidents, and reports them."""
 
 import math
+import statistics
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from ..block import Block
 from ..capture.watchers import Activations
+from ..diagnosis.examples import WITH_A_LOSS_SPIKE
 from ..errors import Unavailable
 from ..journal import Journal
 from ..log.format import INCIDENTS_DIR
@@ -25,7 +27,7 @@ from .inquest import STAGES, investigate
 
 _WINDOW = 50
 _LEAST_HISTORY = 5
-_SPIKE_FACTORS = {"loss": 1.5, "grad_norm": 4.0, "worst_example_loss": 1.4}  # of the median
+_SPIKE_FACTORS = {"loss": 1.5, "grad_norm": 4.0, "worst_example_loss": 1.25}  # of the median
 _SPIKE_DEVIATIONS = 6.0
 
 
@@ -69,6 +71,10 @@ class FlightRecorder:
         }
         block = self._rank_examples(step, out) if trigger == "spike" else self._trace(step, report)
         out.add(loss_columns(step))
+        if trigger == "spike" and self._high == ["worst_example_loss"]:
+            norms = out.record.examples.get("grad_norm", [0.0])
+            if max(norms) <= WITH_A_LOSS_SPIKE * statistics.median_low(norms):
+                return False  # a hard example, which does no harm
         if trigger == "spike":
             *earlier, now = self._history
             usual = np.median(earlier, 0).tolist()
@@ -112,6 +118,7 @@ class FlightRecorder:
         high = (rise > (np.array([*_SPIKE_FACTORS.values()]) - 1) * np.abs(usual)) & (
             rise > _SPIKE_DEVIATIONS * spread
         )
+        high[-1] &= len(history) >= 3 * _LEAST_HISTORY  # a maximum varies more than a mean
         self._high = [name for name, is_high in zip(_SPIKE_FACTORS, high, strict=True) if is_high]
         return "spike" if self._high else None
 
