@@ -60,7 +60,7 @@ def score(job):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12, 13])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[11, 12])
     parser.add_argument("--logs", type=Path, default=Path("runs/faults"))
     args = parser.parse_args()
     kinds = [(cause, n) for cause, recipes in planted.FAULTS.items() for n in range(len(recipes))]

@@ -1,7 +1,9 @@
 """Step time and peak memory as ratios to a plain step, for gaugeboard and its peers."""
 
 import argparse
+import gc
 import statistics
+import sys
 
 import pandas as pd
 import peers
@@ -12,27 +14,28 @@ from workloads import GPT2, T5, board_for, peak_memory, ratios_in_turns, stepper
 import gaugeboard as gb
 from gaugeboard import quantities as q
 
+LIGHT, TENTH, RAREST = "`light`", "`standard`, each 10th step", "`standard`, each 500th step"
+NORMS = "Variance, SNR, noise scale"
+
 
 def standard_with(longest_interval):
     """Those of the standard preset's gauges that are due this often, on every step."""
     gauges = [gauge for gauge in q.preset("standard") if gauge.every <= longest_interval]
     for gauge in gauges:
-        gauge.every = 1
+        gauge.offset, gauge.every = int(gauge.every == 500), 1  # no curvature while warming up
     return gauges
 
 
 def settings():
-    norms = [q.GradVariance(), q.GradSNR(), q.NoiseScale()]
-    tests = [*norms, q.MeanGSNR(), q.NormTest(), q.InnerTest(), q.OrthoTest()]
+    tests = (q.MeanGSNR, q.NormTest, q.InnerTest, q.OrthoTest, q.GradNorm, q.ExampleGradients)
+    norms = (q.GradVariance, q.GradSNR, q.NoiseScale)
     return {
         "Plain against plain": None,
         "Attached, nothing due": [],
-        "`light`": "light",
-        "Variance, SNR, noise scale": norms,
-        "Those, GSNR and the tests": tests,
-        "Those, `GradNorm` and `ExampleGradients`": [*tests, q.GradNorm(), q.ExampleGradients()],
-        "`standard`, each 10th step": standard_with(10),
-        "`standard`, each 500th step": standard_with(500),
+        LIGHT: "light",
+        NORMS: [kind() for kind in norms],
+        "Those, GSNR, the tests, examples": [kind() for kind in (*norms, *tests)],
+        TENTH: standard_with(10),
     }
 
 
@@ -67,51 +70,49 @@ def without_dropout(model):
     return model
 
 
-def measure(workload, pairs):
+def measure(workload, rounds):
     plain, plain_memory = stepper(workload), peak_memory(stepper, workload)
-    rows, medians = [], {}
+    rows, medians = {}, {}
 
-    def add(name, make, argument, pairs, **more):
-        ratios = ratios_in_turns(plain, make(workload, argument), pairs)
-        medians[name] = statistics.median(ratios)
-        memory = peak_memory(make, workload, argument) / plain_memory
-        rows.append(
-            {
-                str(workload): name,
-                "Time": with_spread(ratios),
-                "Peak memory": f"{memory:.2f}",
-                **more,
-            }
-        )
+    def add(make, arguments, rounds):
+        others = {name: make(workload, argument) for name, argument in arguments.items()}
+        times = ratios_in_turns(plain, others, rounds)
+        del others
+        gc.collect()
+        for name, ratios in times.items():
+            medians[name] = statistics.median(ratios)
+            memory = peak_memory(make, workload, {**arguments, **settings()}[name]) / plain_memory
+            rows[name] = {"Time": with_spread(ratios), "Peak memory": f"{memory:.2f}"}
+            print(name, rows[name], file=sys.stderr)
+
+    add(stepper, settings(), rounds)
+    ratios = ratios_in_turns(plain, {RAREST: stepper(workload, standard_with(500))}, 1)[RAREST]
+    memory = f"{peak_memory(stepper, workload, standard_with(500)) / plain_memory:.2f}"
+    average = (450 * medians[LIGHT] + 49 * medians[TENTH] + ratios[0]) / 500
+    rows[RAREST] = {"Time": with_spread(ratios), "Peak memory": memory}
+    rows["`standard`, over 500 steps"] = {"Time": f"{average:.2f}", "Peak memory": memory}
 
     model, batch = without_dropout(workload.model()), workload.batch()
     expected = loop_variances(model, batch)
     with board_for(model, None, [q.GradVariance()]) as board, board(loss := model(**batch).loss):
         loss.backward()
-    ours = answer(gb.load(board.log_dir).per_layer("grad_variance").loc[0], expected)
-    for name, quantities in settings().items():
-        more = {"Answer": ours} if name.startswith("Variance") else {}
-        add(name, stepper, quantities, 2 if "500th" in name else pairs, **more)
-    kinds = {"`light`": 450, "`standard`, each 10th step": 49, "`standard`, each 500th step": 1}
-    average = sum(medians[name] * count for name, count in kinds.items()) / 500
-    rows.append(
-        {**rows[-1], str(workload): "`standard`, over its 500 steps", "Time": f"{average:.2f}"}
+    rows[NORMS]["Answer"] = answer(
+        gb.load(board.log_dir).per_layer("grad_variance").loc[0], expected
     )
     for name, peer in peers.PEERS.items():
         try:
             verdict = answer(peer(without_dropout(workload.model()))(batch), expected)
         except Exception as error:
-            rows.append(
-                {str(workload): name, "Answer": f"refused: {str(error).splitlines()[0][:70]}"}
-            )
+            rows[name] = {"Answer": f"refused: {str(error).splitlines()[0][:90]}"}
         else:
-            add(name, peers.stepper, name, max(2, pairs // 4), Answer=verdict)
-    show(rows)
-    print(f"A plain step peaks at {plain_memory / 2**30:.2f} GiB.\n")
+            add(peers.stepper, {name: name}, 2)
+            rows[name]["Answer"] = verdict
+    show([{str(workload): name, **row} for name, row in rows.items()])
+    print(f"A plain step peaks at {plain_memory / 2**30:.2f} GiB.\n", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=16)
-    for workload in (T5, GPT2):
-        measure(workload, parser.parse_args().pairs)
+    parser.add_argument("--rounds", type=int, nargs=2, default=[12, 6], metavar=("T5", "GPT2"))
+    for workload, rounds in zip((T5, GPT2), parser.parse_args().rounds, strict=True):
+        measure(workload, rounds)

@@ -87,17 +87,28 @@ def seconds(function):
     return time.perf_counter() - start
 
 
-def ratios_in_turns(plain, other, pairs):
-    """After a step to warm up, which for a board includes its probe. The order alternates."""
-    plain(), other()
-    ratios = []
-    for pair in range(pairs):
-        times = {step: seconds(step) for step in (plain, other)[:: 1 if pair % 2 else -1]}
-        ratios.append(times[other] / times[plain])
+def ratios_in_turns(plain, others, rounds):
+    """Each of `others` is timed right before or right after a plain step, and the order alternates.
+
+    All first take a step to warm up, which for a board includes its probe.
+    """
+    for step in (plain, *others.values()):
+        step()
+    names, ratios = list(others), {name: [] for name in others}
+    for turn in range(rounds):
+        for start in range(0, len(names), 2):
+            pair = names[start : start + 2]
+            order = [others[pair[0]], plain, *(others[name] for name in pair[1:])]
+            times = {step: seconds(step) for step in order[:: 1 if turn % 2 else -1]}
+            for name in pair:
+                ratios[name].append(times[others[name]] / times[plain])
     return ratios
 
 
 def with_spread(ratios):
+    """The median, and the quartiles."""
+    if len(ratios) == 1:
+        return f"{ratios[0]:.2f}"
     low, middle, high = statistics.quantiles(ratios, method="inclusive")
     return f"{middle:.2f} ({low:.2f}–{high:.2f})"
 

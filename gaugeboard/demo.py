@@ -62,7 +62,7 @@ def run_demo(source: str, log_dir: Path | None, steps: int) -> Path:
         print(f"\n2. gaugeboard diagnose {log_dir}")
         print(verdict_text(load(log_dir), diagnose(log_dir)))
 
-        print("\n3. gaugeboard repair MODEL NEW_FOLDER", flush=True)
+        print("\n3. gaugeboard repair MODEL NEW_FOLDER (here a temporary one)", flush=True)
         if check(model, tokenizer=tokenizer).at_risk:
             del model
             print(repair(source, Path(scratch, "repaired")))

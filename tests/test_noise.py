@@ -9,7 +9,7 @@ import torch
 import zoo
 from hypothesis import given
 from hypothesis import strategies as st
-from oracles import backpropagate, board_for, joined, loop, trainable, watch
+from oracles import backpropagate, board_for, first_order, joined, loop, trainable, watch
 from torch import nn
 
 import gaugeboard as gb
@@ -39,19 +39,7 @@ def definitions(g, lr, loss, max_norm):
 
 
 def noise_gauges(max_norm):
-    kinds = (
-        q.GradNorm,
-        q.GradVariance,
-        q.GradSNR,
-        q.MeanGSNR,
-        q.NormTest,
-        q.InnerTest,
-        q.OrthoTest,
-        q.CABS,
-        q.EarlyStopping,
-        q.ExampleGradients,
-    )
-    return [*(kind() for kind in kinds), q.Clipping(max_norm)]
+    return [*first_order(), q.CABS(), q.EarlyStopping(), q.Clipping(max_norm)]
 
 
 def assert_as_defined(run, case, g, max_norm):

@@ -82,15 +82,17 @@ def not_learning(run: Run) -> Iterator[Finding]:
     rates = lr.loc[recent.index[0] :]
     warming_up = len(rates) > 1 and rates.iloc[-1] > 1.2 * rates.iloc[0]
     moves = typical_layer(run, "update_ratio")
+    # A run whose weights move as they should may sit on a plateau for a while.
+    flat &= len(loss) >= 2 * STALL_STEPS or moves.max() < 1e-4
     if (
         flat
         and not warming_up
-        and halves[1].mean() > 0.98 * chance
+        and halves[1].median() > 0.98 * chance
         and len(run.series("mean_loss"))
     ):
         step = first(loss[::-1].rolling(5, min_periods=1).median().cummin()[::-1] > 0.9 * chance)
         evidence = (
-            f"Over the last {len(recent)} steps the loss stays at {halves[1].mean():.3g}, no "
+            f"Over the last {len(recent)} steps the loss stays at {halves[1].median():.3g}, no "
             f"better than the {chance:.3g} of a uniform guess."
         )
         if len(moves):

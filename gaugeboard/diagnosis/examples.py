@@ -28,22 +28,22 @@ def _ranked(run: Run) -> pd.DataFrame:
     # When the model has learned most examples, any that it has not stands out from them.
     usual = by_step["grad_norm"].max().rolling(10, min_periods=1).median().shift()
     unusual = ~(table["grad_norm"] < 1.5 * steps.map(usual))
-    untrained = abs(finite(losses(run)).head(5).median())
+    untrained = np.fmax(
+        abs(finite(losses(run)).head(5).median()), run.series("chance_loss").median() / 2
+    )
     ordinary = table["loss"] < untrained * np.where(tokens < 4, 3.0, 0.7)
 
     spikes = {i["step"]: str(i.get("high")) for i in run.incidents if i.get("trigger") == "spike"}
     high = steps.map(lambda step: spikes.get(step, "")).astype(str)
-    stands_out = ~ordinary & ~(relative["loss"] < 1.25)
+    towers = table["grad_norm"] > 10 * steps.map(usual)
+    towers |= steps.map(usual).isna() & high.str.contains("grad_norm") & (factor > 50)
+    # A loss that is no mean over many tokens has a heavy tail in any run.
+    stands_out = ~ordinary & ~(relative["loss"] < 1.25) & ((tokens >= 4) | towers)
     grave = (
         (stands_out & high.str.contains("loss") & (factor > WITH_A_LOSS_SPIKE))
         | (stands_out & ~(relative["loss"] < 2) & (factor > WITH_A_HIGH_LOSS))
-        | (
-            high.str.contains("'loss'")
-            & high.str.contains("grad")
-            & (factor > WITH_A_HIGH_LOSS)
-            & ~(table["loss"] < 0.1 * untrained)
-        )
-        | (~(table["loss"] < 0.1 * untrained) & (factor > ALONE))
+        | (towers & high.str.contains("'loss'") & (factor > WITH_A_HIGH_LOSS))  # a heavy weight
+        | (towers & (factor > ALONE))
     )
     notable = factor > np.where(steps.isin(spikes), 4.0, WITH_A_HIGH_LOSS)
     return table.assign(factor=factor, grave=grave & unusual, notable=notable & unusual)

@@ -40,9 +40,9 @@ def _signs_of_long_steps(run: Run, step: int) -> list[str]:
 
 def learning_rate_too_high(run: Run) -> Iterator[Finding]:
     rise = loss_rise(run)
-    if (early := _logits_thrown_up(run)) and (
-        rise is None or rise.recovered or early.step < rise.step - 10
-    ):
+    signs = _signs_of_long_steps(run, rise.step) if rise else []
+    early = _logits_thrown_up(run)
+    if early and not (rise and signs and not rise.recovered and rise.step <= early.step + 10):
         if rise is not None and not rise.recovered:
             early.severity = "error"
             early.evidence += (
@@ -55,7 +55,6 @@ def learning_rate_too_high(run: Run) -> Iterator[Finding]:
         yield from _thrown_at_once(run)
         return
     evidence = f"The loss rose from {rise.before:.3g} to as much as {rise.peak:.3g}."
-    signs = _signs_of_long_steps(run, rise.step)
     if not signs:
         advice = (
             "If the data changes at that step, look there. Otherwise run again with UpdateSize, "
@@ -83,12 +82,11 @@ def _logits_thrown_up(run: Run) -> Finding | None:
     growth, moves = next(attention_logit_growth(run), None), typical_layer(run, "update_ratio")
     if growth is None or growth.step not in moves.index:
         return None
-    now, least = moves.loc[growth.step - 10 : growth.step].max(), moves.loc[: growth.step].min()
-    if now < max(LARGE_UPDATE, 5 * least):
+    now, least = moves.loc[growth.step - 20 : growth.step].max(), moves.loc[: growth.step].min()
+    if now < np.clip(5 * least, LARGE_UPDATE, 3 * LARGE_UPDATE):
         return None
     evidence = (
-        f"An update had grown from {least:.2%} to {now:.1%} of the typical layer's norm, and "
-        "attention logits shot up."
+        f"An update moved the typical layer by {now:.1%} of its norm, and attention logits shot up."
     )
     return _too_high(run, "warning", growth.step, evidence)
 

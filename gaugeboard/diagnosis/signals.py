@@ -56,14 +56,16 @@ def loss_rise(run: Run) -> Rise | None:
     settled = np.arange(len(good)) >= 8
     # The first few losses are a poor level to hold on to, unless nothing else is known yet.
     best = level.where(settled).cummin().fillna(level).shift()
-    jitter = good.diff().abs().rolling(30, min_periods=1).median().shift().where(settled, 0)
-    margin = np.maximum.reduce(
-        [
-            np.where(settled, 0.3, 0.6) * best.abs(),
-            4 * jitter,
-            np.full(len(good), 0.1 * abs(level.iloc[:8].iloc[-1])),
-        ]
+    jumps, chance = good.diff().abs(), run.series("chance_loss").median()
+    noise = np.fmax(0.6 * best.abs(), 4 * jumps.rolling(30, min_periods=1).median().shift())
+    # At the start only a cross-entropy has a known scale. Another loss may well begin near zero.
+    at_first = (
+        0.3 * best.abs()
+        if chance > 0
+        else np.fmax(3 * best.abs(), 6 * jumps.head(30).quantile(0.25))
     )
+    floor = 0.1 * np.fmax(abs(level.iloc[:8].iloc[-1]), chance)
+    margin = np.fmax(noise.where(settled, at_first), floor)
     ends_badly = loss.index[-1] > good.index[-1]
     ahead = good[::-1].rolling(_SUSTAINED, min_periods=2 if ends_badly else _SUSTAINED).min()[::-1]
     if ends_badly and good.iloc[-1] > 10 * abs(best.iloc[-1]):
@@ -72,6 +74,8 @@ def loss_rise(run: Run) -> Rise | None:
     if step is None:
         return None
     recovered = (
-        not ends_badly and level.index[-1] > step + 10 and level.iloc[-1] < 1.05 * best[step]
+        not ends_badly
+        and level.index[-1] > step + 10
+        and level.iloc[-1] < best[step] + margin[step] / 4
     )
     return Rise(step, float(best[step]), float(good.loc[step:].max()), bool(recovered))

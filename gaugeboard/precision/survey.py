@@ -127,7 +127,7 @@ def _watch(model: WatchedModel, batches: list[Batch]) -> list[Activations]:
     try:
         replay = Replay(recorder, float32=True)
         with replay.active(watchers=[Activations]), torch.no_grad():
-            torch.manual_seed(0)
+            torch.default_generator.manual_seed(0)
             for batch in batches:
                 inputs = map_tensors(lambda tensor: tensor.to(device), dict(batch))
                 for training in (False, True):

@@ -3,33 +3,22 @@
 from collections.abc import Iterable
 
 from ..errors import UsageError
+from . import noise
 from .base import Quantity
 from .curvature import AdaptiveSharpness, HessianEigenvalues, HessianTrace, TICDiag, TICTrace
 from .examples import Clipping, ExampleGradients
 from .health import ActivationRange, AttentionHealth, GradUnderflow, OutputLogits
 from .histograms import GradHist1d, GradHist2d
-from .noise import (
-    CABS,
-    EarlyStopping,
-    GradNorm,
-    GradSNR,
-    GradVariance,
-    InnerTest,
-    MeanGSNR,
-    NoiseScale,
-    NormTest,
-    OrthoTest,
-)
 from .steps import AdamState, Alpha, Distance, ParamNorm, UpdateSize
 
 _NOISE = (
-    GradVariance,
-    GradSNR,
-    NoiseScale,
-    MeanGSNR,
-    NormTest,
-    InnerTest,
-    OrthoTest,
+    noise.GradVariance,
+    noise.GradSNR,
+    noise.NoiseScale,
+    noise.MeanGSNR,
+    noise.NormTest,
+    noise.InnerTest,
+    noise.OrthoTest,
     ExampleGradients,
 )
 _HEALTH = (ActivationRange, GradUnderflow, AttentionHealth, OutputLogits, UpdateSize, AdamState)
@@ -37,7 +26,7 @@ _HEALTH = (ActivationRange, GradUnderflow, AttentionHealth, OutputLogits, Update
 
 def preset(name: str) -> list[Quantity]:
     """A fresh list of a preset's gauges, to pass on as it is or with your own added."""
-    light: list[Quantity] = [GradNorm(), ParamNorm()]
+    light: list[Quantity] = [noise.GradNorm(), ParamNorm()]
     if name == "light":
         return light
     if name == "standard":
@@ -46,7 +35,10 @@ def preset(name: str) -> list[Quantity]:
     if name == "full":
         return [
             *light,
-            *(gauge() for gauge in (*_NOISE, *_HEALTH, CABS, EarlyStopping, Distance, Alpha)),
+            *(
+                gauge()
+                for gauge in (*_NOISE, *_HEALTH, noise.CABS, noise.EarlyStopping, Distance, Alpha)
+            ),
             Clipping(1.0, 10),
             *(gauge(10) for gauge in (GradHist1d, GradHist2d, HessianTrace, TICTrace, TICDiag)),
             HessianEigenvalues(10, tol=1e-2, max_iter=40),

@@ -1,0 +1,86 @@
+"""Each rule on a small real run. benchmarks/faults.py scores them on many."""
+
+import pytest
+import torch
+import zoo
+from oracles import backpropagate, board_for
+from torch import nn
+from torch.nn import functional as F
+
+import gaugeboard as gb
+
+
+def causes(board):
+    findings = [*gb.diagnose(board.log_dir), *board.findings]
+    return [finding.cause for finding in findings if finding.severity != "note"]
+
+
+def copy_task(each_step=None, factor=1.0, steps=45, fp16=False, **adam):
+    model = zoo.t5_model(num_layers=1)
+    optimizer = torch.optim.AdamW(model.parameters(), **{"lr": 3e-3, **adam})
+    gauges = gb.quantities.preset("standard")[:-1]  # no rule needs the Hessian
+    with board_for(model, gauges, optimizer) as board:
+        for step in range(steps):
+            tokens, weights = torch.randint(3, 12, (8, 5)), torch.ones(8)
+            if each_step and step >= 23:
+                each_step(model, optimizer, weights)
+            with torch.autocast("cpu", torch.float16, fp16):
+                logits = model(input_ids=tokens, labels=tokens).logits.float()
+            losses = F.cross_entropy(logits.flatten(0, 1), tokens.flatten(), reduction="none")
+            backpropagate(board, (losses.view(8, 5) * weights[:, None]).mean(), factor)
+            optimizer.step()
+            optimizer.zero_grad()
+    return board
+
+
+def grow_queries(model, optimizer, weights):
+    model.encoder.block[0].layer[0].SelfAttention.q.weight.data *= 1.5
+
+
+def shift_logits(model, optimizer, weights):
+    model.lm_head.register_forward_hook(lambda *call: call[2] - 4)
+
+
+FAULTS = {
+    "learning_rate_too_high": {
+        "each_step": lambda m, optimizer, w: optimizer.param_groups[0].update(lr=3.0)
+    },
+    "attention_logit_growth": {"each_step": grow_queries},
+    "output_logit_drift": {"each_step": shift_logits},
+    "outlier_example": {"each_step": lambda m, o, weights: weights[5].fill_(100)},
+    "adam_epsilon": {"eps": 0.1},
+    "gradient_underflow": {"fp16": True, "factor": 1e-5, "steps": 2},
+    "not_learning": {"lr": 1e-9},
+}
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_the_planted_cause_comes_first_and_is_warned_of_once(cause):
+    found = causes(copy_task(**FAULTS[cause]))
+    assert found[0] == cause and found.count(cause) == 2  # afterwards, and live
+
+
+def test_a_healthy_t5_gets_no_warning():
+    assert causes(copy_task(steps=80)) == []
+
+
+@pytest.mark.parametrize(
+    "loss_fn",
+    [
+        lambda out, x: F.cross_entropy(out, x[:, :3].argmax(1)),
+        lambda out, x: F.mse_loss(out[:, 0], x[:, 0] ** 3),
+        lambda out, x: (out[:, 0] * torch.randn(16)).mean(),
+    ],
+    ids=["nearly-all-learned", "heavy-tailed", "around-zero"],
+)
+def test_noisy_healthy_losses_get_no_warning_even_when_tracking_starts_late(loss_fn):
+    model = nn.Sequential(nn.Linear(6, 16), nn.Tanh(), nn.Linear(16, 3))
+    optimizer = torch.optim.AdamW(model.parameters(), 5e-3)
+    for _ in range(2):
+        with board_for(model, "standard", optimizer) as board:
+            for _ in range(120):
+                x = torch.randn(16, 6)
+                backpropagate(board, loss_fn(model(x), x))
+                optimizer.step()
+                optimizer.zero_grad()
+        assert causes(board) == []
