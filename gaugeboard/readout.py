@@ -65,7 +65,7 @@ def basics(step: Step, journal: Journal) -> Readings:
     several = len(step.blocks) > 1
     if step.loss_scale is None:
         _look_for_loss_scale(step, journal)
-    comparable = several and math.isfinite(totals.loss)
+    comparable = (several or step.team.size > 1) and math.isfinite(totals.loss)
     fp16 = any(runs_in_fp16(step.model, forward) for forward in step.forwards)
     return {
         "loss": totals.loss,

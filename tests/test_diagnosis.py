@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import gaugeboard as gb
+from gaugeboard.log.assembly import Assembly
 
 
 def causes(board):
@@ -58,6 +59,13 @@ FAULTS = {
 def test_the_planted_cause_comes_first_and_is_warned_of_once(cause):
     found = causes(copy_task(**FAULTS[cause]))
     assert found[0] == cause and found.count(cause) == 2  # afterwards, and live
+
+
+@pytest.mark.parametrize(("factor", "wrong"), [(1.0, False), (2.0, True), (8.0, True)])
+def test_a_missing_division_on_four_ranks(factor, wrong):
+    log = Assembly({"parameters": [], "modules": [], "settings": {"ranks": 4}})
+    log.add({"type": "step", "step": 0, "scalars": {"loss_factor": factor, "micro_batches": 2}})
+    assert [f.cause for f in gb.diagnose(log.run(None))] == ["loss_normalisation"] * wrong
 
 
 def test_a_healthy_t5_gets_no_warning():

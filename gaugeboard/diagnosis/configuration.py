@@ -32,8 +32,11 @@ def bad_initialisation(run: Run) -> Iterator[Finding]:
 
 def loss_normalisation(run: Run) -> Iterator[Finding]:
     factor = run.series("loss_factor")
-    count = run.series("micro_batches").reindex(factor.index)
-    matches = (factor / count).between(0.75, 1.33)
+    count = run.series("micro_batches").reindex(factor.index).fillna(1)
+    ranks = run.info.get("settings", {}).get("ranks", 1)
+    if ranks != 1 and (factor / count / ranks).between(0.75, 1.33).mean() > 0.5:
+        count *= ranks  # Trainer also multiplies by their number
+    matches = (factor / count).between(0.75, 1.33) & (count > 1)
     if matches.mean() > 0.5 and (step := first(matches)) is not None:
         evidence = (
             f"The step backpropagates {factor[step]:.2g} times its mean loss, over "

@@ -86,8 +86,10 @@ def read_header(folder: Path) -> dict[str, Any]:
     optimizer = header.get("optimizer") or {}
     groups = optimizer.get("groups", []) if isinstance(optimizer, dict) else None
     objects = [header.get("model", {}), *(groups if isinstance(groups, list) else [None])]
-    if not all(isinstance(item, dict) for item in objects):
-        raise LogError(f"{path} is damaged: 'model' or 'optimizer' is not as it was written.")
+    settings = header.get("settings", {})
+    ranks = settings.get("ranks", 1) if isinstance(settings, dict) else None
+    if not all(isinstance(item, dict) for item in objects) or type(ranks) is not int:
+        raise LogError(f"{path} is damaged: its model, optimizer or settings are not as written.")
     return header
 
 
