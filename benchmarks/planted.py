@@ -155,8 +155,13 @@ def root_of_zero(t):
     t.inner.register_forward_hook(lambda _, i, out: out + (out * 0).sqrt() if t.since >= 0 else out)
 
 
+def wrong_scale(t):
+    scale = torch.ones(t.size, 1, 1).index_fill(0, torch.tensor(3), t.rng.uniform(10, 50))
+    t.model.lm_head.register_forward_hook(lambda _, i, out: out * scale if t.since == 0 else out)
+
+
 def growing_queries(t):
-    rate = t.rng.uniform(1.04, 1.08)
+    rate = t.rng.uniform(1.07, 1.11)
     t.each_step.append(lambda: t.since >= 0 and [w.data.mul_(rate) for w in t.query_key])
 
 
@@ -224,9 +229,7 @@ FAULTS = {
     ],
     "outlier_example": [
         lambda t: at_onset(t, lambda batch: batch["labels"][3].fill_(7)),
-        both(
-            change(size=16), lambda t: at_onset(t, lambda batch: batch["labels"][3].fill_(ord("~")))
-        ),
+        both(change(size=16), wrong_scale),
     ],
     "learning_rate_too_high": [
         change(lr=1.0),

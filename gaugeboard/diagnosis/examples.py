@@ -10,12 +10,13 @@ from .finding import Finding
 from .signals import finite, losses
 
 # An example's gradient over the batch's median. In healthy runs, one with an ordinary loss now
-# and then reaches 200, so on its own that is only a note.
-WITH_A_LOSS_SPIKE, WITH_A_HIGH_LOSS, ALONE = 2.5, 15.0, 500.0
+# and then reaches 200, and an odd passage of real text 8. Those are only notes.
+WITH_A_LOSS_SPIKE, HARMFUL, WITH_A_HIGH_LOSS, ALONE = 2.5, 10.0, 15.0, 500.0
+_GRAVE = 3
 
 
 def _ranked(run: Run) -> pd.DataFrame:
-    """The examples, with their `factor`, and whether that is `grave` or only `notable`."""
+    """The examples, with their `factor`, and a `level` that is 0 for an ordinary one."""
     table = run.examples.reindex(columns=["step", "id", "grad_norm", "loss", "tokens"])
     table = table[np.isfinite(table["grad_norm"]) & (table["grad_norm"] > 0)]
     steps, tokens = table["step"], table["tokens"].fillna(1).clip(lower=1)
@@ -39,20 +40,23 @@ def _ranked(run: Run) -> pd.DataFrame:
     towers |= steps.map(usual).isna() & high.str.contains("grad_norm") & (factor > 50)
     # A loss that is no mean over many tokens has a heavy tail in any run.
     stands_out = ~ordinary & ~(relative["loss"] < 1.25) & ((tokens >= 4) | towers)
+    odd = stands_out & high.str.contains("loss") & (factor > WITH_A_LOSS_SPIKE)
     grave = (
-        (stands_out & high.str.contains("loss") & (factor > WITH_A_LOSS_SPIKE))
+        (odd & (factor > HARMFUL))
         | (stands_out & ~(relative["loss"] < 2) & (factor > WITH_A_HIGH_LOSS))
         | (towers & high.str.contains("'loss'") & (factor > WITH_A_HIGH_LOSS))  # a heavy weight
         | (towers & (factor > ALONE))
     )
-    notable = factor > np.where(steps.isin(spikes), 4.0, WITH_A_HIGH_LOSS)
-    return table.assign(factor=factor, grave=grave & unusual, notable=notable & unusual)
+    steep = factor > np.where(steps.isin(spikes), 4.0, WITH_A_HIGH_LOSS)
+    return table.assign(
+        factor=factor, level=np.select([grave, odd, steep], [_GRAVE, 2, 1]) * unusual
+    )
 
 
 def outlier_example(run: Run) -> Iterator[Finding]:
     table = _ranked(run)
-    grave = bool(table["grave"].any())
-    found = table[table["grave" if grave else "notable"]]
+    found = table[(table["level"] > 0) & (table["level"] == table["level"].max())]
+    grave = table["level"].max() == _GRAVE
     if found.empty:
         for spike in [i for i in run.incidents if "grad_norm" in str(i.get("high"))][:1]:
             advice = (
@@ -80,7 +84,7 @@ def outlier_example(run: Run) -> Iterator[Finding]:
     advice = (
         "Read that example: look for wrong labels, garbage or a wrong scale."
         if grave
-        else "That happens in healthy runs too."
+        else "Read that example, though this much happens in healthy runs too."
     )
     advice += " Clip the gradient norm to bound the harm."
     yield Finding(
