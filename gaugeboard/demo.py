@@ -94,7 +94,7 @@ def _train(
     gauges = preset("standard")
     for gauge in gauges:  # a short run deserves a closer look than the preset takes
         if isinstance(gauge, HessianEigenvalues):
-            gauge.every, gauge.offset = 25, STEPS_BEFORE_REPAIR
+            gauge.every, gauge.offset, gauge.max_examples = 18, STEPS_BEFORE_REPAIR, 2
         elif gauge.every != 1:
             gauge.every = 3
     with (
