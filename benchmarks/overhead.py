@@ -113,6 +113,6 @@ def measure(workload, rounds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, nargs=2, default=[12, 6], metavar=("T5", "GPT2"))
+    parser.add_argument("--rounds", type=int, nargs=2, default=[10, 6], metavar=("T5", "GPT2"))
     for workload, rounds in zip((T5, GPT2), parser.parse_args().rounds, strict=True):
         measure(workload, rounds)

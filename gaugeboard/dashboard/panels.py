@@ -80,7 +80,7 @@ def choose_scale(axes: Axes, values: np.ndarray) -> None:
     if not len(values):
         axes.set_yticks([])
     elif len(sizes) and not np.ptp(values):
-        axes.set_ylim(sorted([0, 2 * float(values[0].clip(-1e150, 1e150))]))
+        axes.set_ylim(*np.sort([0, 2 * values[0].clip(-1e150, 1e150)]))
     elif len(sizes) and values.min() > 0 and sizes.max() > 30 * sizes.min():
         axes.set_yscale("log")
     elif len(sizes) and sizes.max() > 300 * np.median(sizes):
@@ -114,7 +114,7 @@ class Lines(Panel):
         for level, label in self.levels.items():
             axes.axhline(level, color=GREY, linestyle=":", linewidth=1, label=label)
         choose_scale(axes, np.concatenate([*lines.values(), list(self.levels)]))
-        if len(self.metrics) + len(self.levels) > 1 and len(lines) + len(self.levels) > 1:
+        if len(lines) + len(self.levels) > 1:
             axes.legend(loc="best", handlelength=1.8, labelspacing=0.2)
         first = next(iter(lines.values()))
         note = f"{first.name}: last {number(first.iloc[-1], digits=3).replace('nan', 'NaN')}"

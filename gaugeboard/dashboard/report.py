@@ -89,6 +89,8 @@ def _tables(run: Run) -> list[tuple[str, str, pd.DataFrame]]:
     }
     examples = run.examples
     ranking = [column for column in ("grad_norm", "loss") if column in examples]
+    if "text" in examples:
+        examples = examples.dropna(subset="text")
     examples = examples.sort_values(ranking, ascending=False).head(MAX_ROWS)
     incidents = pd.DataFrame(run.incidents, columns=["step", "message", "examples", "saved"])
     events = run.events[~run.events["kind"].isin(["incident", "finding", "left_out"])]
@@ -108,7 +110,11 @@ def _tables(run: Run) -> list[tuple[str, str, pd.DataFrame]]:
             _in_order(last, run.info["parameters"], "parameter"),
         ),
         ("Modules", "The worst value of each.", _in_order(worst, run.info["modules"], "module")),
-        ("Worst examples", "Those with the largest gradients.", examples.dropna(axis=1, how="all")),
+        (
+            "Worst examples",
+            "Those with the largest finite gradients.",
+            examples.dropna(axis=1, how="all"),
+        ),
         (
             "Incidents",
             "Steps that the flight recorder looked at closely.",
