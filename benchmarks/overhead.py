@@ -81,7 +81,8 @@ def measure(workload, rounds):
         gc.collect()
         for name, ratios in times.items():
             medians[name] = statistics.median(ratios)
-            memory = peak_memory(make, workload, {**arguments, **settings()}[name]) / plain_memory
+            fresh = {**arguments, **settings()}[name]  # gauges that have not been used
+            memory = 1 if fresh is None else peak_memory(make, workload, fresh) / plain_memory
             rows[name] = {"Time": with_spread(ratios), "Peak memory": f"{memory:.2f}"}
             print(name, rows[name], file=sys.stderr)
 
@@ -113,6 +114,6 @@ def measure(workload, rounds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, nargs=2, default=[10, 6], metavar=("T5", "GPT2"))
+    parser.add_argument("--rounds", type=int, nargs=2, default=[8, 4], metavar=("T5", "GPT2"))
     for workload, rounds in zip((T5, GPT2), parser.parse_args().rounds, strict=True):
         measure(workload, rounds)

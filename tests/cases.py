@@ -19,6 +19,8 @@ CASES = {
     "t5-no-mask-eager": lambda: zoo.t5({"masked": False}, attention="eager"),
     "t5-left-padded": lambda: zoo.t5({"left": True}),
     "t5-all-sizes-equal": lambda: zoo.t5({"size": 3, "source": 3, "target": 3}),
+    "t5-probed-on-a-few-rows": lambda: zoo.t5({"size": 9}),
+    "gpt2-probed-on-a-few-rows": lambda: zoo.gpt2(size=6),
     "t5-wide": lambda: zoo.t5(d_model=96, d_ff=128, d_kv=32),
     "t5-lora": zoo.lora,
     "t5-lora-at-step-0": lambda: zoo.lora(warm=False),

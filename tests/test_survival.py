@@ -13,6 +13,7 @@ import pytest
 import torch
 import zoo
 from oracles import assert_matches_loop, backpropagate, board_for, loop, watch
+from torch.multiprocessing.reductions import StorageWeakRef
 from training import assert_same_bits, train
 
 import gaugeboard as gb
@@ -149,6 +150,21 @@ def test_memory_stays_flat_under_hessian_gauges_on_sdpa():
                 counts.append(sum(type(item) is torch.Tensor for item in gc.get_objects()))
     assert counts[1] <= counts[0]
     assert torch.backends.cuda.flash_sdp_enabled() and case.model.training
+
+
+@pytest.mark.parametrize("make", [zoo.t5, lambda: zoo.decoder("Mixtral")], ids=["probe", "general"])
+def test_no_replay_outlives_its_step(make):
+    case, outputs = make(), []
+    case.model.lm_head.register_forward_pre_hook(
+        lambda _, args: outputs.append(StorageWeakRef(args[0].untyped_storage()))
+    )
+    gc.disable()
+    try:
+        with board_for(case.model) as board:
+            backpropagate(board, case.loss())
+            assert len(outputs) > 1 and all(output.expired() for output in outputs)
+    finally:
+        gc.enable()
 
 
 def _train_until_killed(folder, start, finished):

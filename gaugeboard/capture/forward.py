@@ -5,7 +5,7 @@ that is never backpropagated leaves nothing behind.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from .graph import Edge, Node
 from .state import Autocast, RandomState
-from .trees import tensors_in
+from .trees import map_tensors, tensors_in
 
 _MAIN_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", "input_features", "input_values")
 
@@ -61,6 +61,17 @@ class Forward:
     @property
     def rows(self) -> int | None:
         return None if self.main_input is None else self.main_input.shape[self.batch_axis]
+
+    def on_rows(self, rows: list[int]) -> "Forward":
+        """The same call on some of its examples."""
+        size, axis = self.rows, self.batch_axis
+
+        def pick(t: Tensor) -> Tensor:
+            batched = t.ndim > axis and t.shape[axis] == size
+            return t.index_select(axis, torch.tensor(rows, device=t.device)) if batched else t
+
+        args, kwargs = map_tensors(pick, (self.args, self.kwargs))
+        return replace(self, args=args, kwargs=kwargs)
 
 
 @dataclass(eq=False)

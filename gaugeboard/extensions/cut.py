@@ -38,6 +38,7 @@ class Cut:
         list(walk(scalars, onward))
         for edge, (shape, layout) in self.places.items():
             edge.on_gradient(partial(self._mask, shape, layout))
+        self.places.clear()  # the graph holds this object, which must not hold the graph
 
     def _add(self, edge: Edge, shape: torch.Size) -> bool:
         layouts = candidates(

@@ -1,6 +1,8 @@
 """Remembers what probes found, so that a model is probed about once."""
 
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from ..capture.backward import Backward
@@ -13,6 +15,7 @@ from .probe import Probed, probe
 from .sites import Site
 
 Key = tuple[str, str, int]
+_FEW = 3
 
 
 def _family(key: Key) -> Key:
@@ -119,9 +122,11 @@ class Plan:
 
         known.wait -= 1
         if known.wait < 0 and unknown():
+            results = backward.result_shapes[forward]
+            self._probe_a_few(known, forward, results, size)
             try:
-                results = backward.result_shapes[forward]
-                known.learn(probe(self._recorder, forward, results, size, self.demoted), size)
+                if unknown():
+                    known.learn(probe(self._recorder, forward, results, size, self.demoted), size)
             except Exception as error:
                 known.trouble = str(error)
             # What a probe cannot settle, such as LoRA's A while B is zero, is asked less often.
@@ -133,6 +138,19 @@ class Plan:
         if known.coupled and not known.batch_norms:
             return dict.fromkeys(sites)  # the batch axis itself is in doubt
         return {site: known.layout(site, graph, size) for site in sites}
+
+    def _probe_a_few(
+        self, known: Knowledge, forward: Forward, results: Collection[int], size: int
+    ) -> None:
+        """A probe's graph sits beside the user's, so a plain batch is first tried on a few rows."""
+        shapes = _input_shapes(forward)
+        plain = all(shape[:1] == (size,) and size not in shape[1:] for shape in shapes if shape)
+        if plain and forward.rows == size >= 2 * _FEW:
+            with suppress(Exception):  # the whole batch is tried next, and its error is reported
+                part = forward.on_rows(list(range(_FEW)))
+                probed = probe(self._recorder, part, results, _FEW, self.demoted)
+                if not probed.coupled and all(layout for _, layout in probed.layouts):
+                    known.learn(probed, _FEW)
 
 
 def _assumed(site: Site, graph: Graph, size: int) -> Layout | None:

@@ -67,7 +67,7 @@ class _Trial:
 def probe(
     recorder: Recorder,
     forward: Forward,
-    results: dict[int, torch.Size],
+    results: Collection[int],
     size: int,
     demoted: Collection[str],
 ) -> Probed:
@@ -82,7 +82,7 @@ def probe(
 def _probe(
     recorder: Recorder,
     forward: Forward,
-    results: dict[int, torch.Size],
+    results: Collection[int],
     size: int,
     demoted: Collection[str],
     axis: int,
@@ -100,7 +100,7 @@ def _probe(
     generator = torch.Generator().manual_seed(0)
     with replay.active(calls=True), ExitStack() as hooks:
         run = replay.run(forward, input_gradient=True)
-        run.seed({i: torch.randn(shape, generator=generator) for i, shape in results.items()})
+        run.seed({i: torch.randn(run.results[i].shape, generator=generator) for i in results})
         graph = Graph(edge.node for edge in run.seeds)
         cut = Cut(run, graph, recorder, size, axis)
         sites = find_sites(graph, recorder, [run.forward], names, demoted)

@@ -1,6 +1,5 @@
 """Products with the Hessian of a step's objective."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
@@ -14,7 +13,6 @@ from ..capture.forward import Forward
 from ..capture.recorder import Recorder
 from ..capture.replay import Replay
 from ..capture.state import autocast_as
-from ..capture.trees import map_tensors
 from ..errors import Unavailable
 from ..team import Team
 
@@ -174,16 +172,7 @@ def _first_examples(
     replay: Replay, forward: Forward, position: int, count: int
 ) -> tuple[Forward, float]:
     """The forward pass on its first rows, and what makes its loss stand for the whole's."""
-    size, axis = forward.rows or 0, forward.batch_axis
-
-    def on(rows: list[int]) -> Forward:
-        def pick(t: Tensor) -> Tensor:
-            batched = t.ndim > axis and t.shape[axis] == size
-            return t.index_select(axis, torch.tensor(rows, device=t.device)) if batched else t
-
-        args, kwargs = map_tensors(pick, (forward.args, forward.kwargs))
-        return dataclasses.replace(forward, args=args, kwargs=kwargs)
-
+    size, on = forward.rows or 0, forward.on_rows
     rows = list(range(count))
     with replay.active(), torch.no_grad():
         once, twice = (float(replay.run(on(r)).results[position]) for r in (rows, 2 * rows))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .factors import Dense, Factors, Outer, Rows, matrix_shape
 
-CPU_TILE_ELEMENTS = 2**21  # stays in the cache between forming and reducing
+CPU_TILE_ELEMENTS = 2**20  # stays in the cache between forming and reducing
 DEVICE_TILE_ELEMENTS = 2**24
 
 Index = slice | Tensor
