@@ -114,6 +114,9 @@ def measure(workload, rounds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, nargs=2, default=[8, 4], metavar=("T5", "GPT2"))
-    for workload, rounds in zip((T5, GPT2), parser.parse_args().rounds, strict=True):
-        measure(workload, rounds)
+    parser.add_argument("--rounds", type=int, default=8)
+    parser.add_argument("--only", choices=["t5", "gpt2"])
+    args = parser.parse_args()
+    for workload in (T5, GPT2):
+        if (args.only or "") in workload.name:
+            measure(workload, args.rounds)

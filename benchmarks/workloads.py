@@ -1,5 +1,6 @@
 """Models, batches, and ways to measure a step against a plain one."""
 
+import copy
 import multiprocessing
 import os
 import re
@@ -9,6 +10,7 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,11 +66,20 @@ def board_for(model, optimizer, quantities):
     )
 
 
-def stepper(workload, quantities=None):
-    """A function that takes one AdamW step: a plain one, unless there are quantities."""
-    model, batch = workload.model(), workload.batch()
+@lru_cache(maxsize=1)
+def _shared(workload):
+    model = workload.model()
     # So small a rate keeps the one batch from being learned, which would look like an incident.
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-7)
+    return model, torch.optim.AdamW(model.parameters(), 1e-7), workload.batch()
+
+
+def stepper(workload, quantities=None):
+    """A function that takes one AdamW step: a plain one, unless there are quantities.
+
+    Each has its own modules, for the hooks' sake, on the same weights.
+    """
+    model, optimizer, batch = _shared(workload)
+    model = copy.deepcopy(model, {id(p): p for p in model.parameters()})
     board = None if quantities is None else board_for(model, optimizer, quantities)
 
     def step():
