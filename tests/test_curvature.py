@@ -197,3 +197,13 @@ def test_lanczos_with_restarts_on_random_matrices(seed, size, k):
         )
     values = torch.linalg.eigvalsh(matrix).tolist()
     assert [*found.top, found.bottom] == pytest.approx([*values[::-1][:k], values[0]], rel=1e-5)
+
+
+def test_flat_directions_are_not_taken_for_an_end():
+    """Pretrained T5's spectrum: nearly all zero, with a negative end far larger than the top."""
+    diagonal = torch.zeros(10**6)
+    diagonal[:3] = torch.tensor([-14000.0, 500.0, 200.0])
+    found = lanczos.extreme_eigenvalues(
+        diagonal.mul, torch.randn(10**6), k=1, both_ends=True, tol=1e-2, max_iter=20
+    )
+    assert [*found.top, found.bottom] == pytest.approx([500, -14000], rel=1e-2)

@@ -79,13 +79,13 @@ def choose_scale(axes: Axes, values: np.ndarray) -> None:
     sizes = np.abs(values[values != 0])
     if not len(values):
         axes.set_yticks([])
-    elif len(sizes) and not np.ptp(values):
+    elif len(sizes) and np.ptp(values) <= 1e-6 * sizes.max():
         axes.set_ylim(*np.sort([0, 2 * values[0].clip(-1e150, 1e150)]))
     elif len(sizes) and values.min() > 0 and sizes.max() > 30 * sizes.min():
         axes.set_yscale("log")
     elif len(sizes) and sizes.max() > 300 * np.median(sizes):
         axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(np.median(sizes))))
-    narrow = len(sizes) and 0 < np.ptp(values) < 0.02 * sizes.max()
+    narrow = len(sizes) and 1e-6 * sizes.max() < np.ptp(values) < 0.02 * sizes.max()
     axes.yaxis.set_major_formatter(lambda value, _: number(value, digits=7 if narrow else 4))
     axes.yaxis.set_minor_formatter(ticker.NullFormatter())
     axes.grid(axis="y", color="#eaecf0", linewidth=0.8)

@@ -1,5 +1,6 @@
 """Checks the lines of a log and merges them into steps."""
 
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -98,9 +99,13 @@ class Assembly:
             names, values = tuple(values), list(values.values())
         else:
             names = self._tables[table]
-        array = np.array(values, dtype=float)
-        if array.ndim != 1 or len(array) > len(names):
+        if not isinstance(values, list) or len(values) > len(names):
             raise ValueError("its per-layer values do not fit the names in run.json")
-        gaps = np.isnan(array)
-        measured = np.array([value is not None for value in values]) if gaps.any() else None
+        try:  # several times quicker, where all are numbers
+            return Layers(names, np.frombuffer(struct.pack(f"{len(values)}d", *values)), None)
+        except struct.error:
+            array = np.array(values, dtype=float)
+        if array.ndim != 1:
+            raise ValueError("its per-layer values are not numbers")
+        measured = np.array([value is not None for value in values])
         return Layers(names, array, measured)

@@ -1,6 +1,7 @@
 """Reads a run's folder. A damaged line costs that line, and becomes an event."""
 
 import codecs
+import gc
 import os
 import re
 from collections.abc import Iterator
@@ -26,6 +27,8 @@ from .run import Run
 RunOrPath = Run | str | os.PathLike[str]
 
 _MAX_DAMAGE_EVENTS = 100
+_NOT_OPENING = bytes(set(range(256)) - set(b"[{"))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ESCAPE = re.compile(rb"\\.")
 
 
@@ -37,7 +40,8 @@ def load(log_dir: RunOrPath) -> Run:
     if folder.name in (HEADER_FILE, STEPS_FILE) and folder.is_file():
         folder = folder.parent
     assembly = Assembly(read_header(folder))
-    damaged = 0
+    damaged, collecting = 0, gc.isenabled()
+    gc.disable()  # nothing here is garbage, and looking for it slows a long log down
     try:
         for number, text in enumerate(_lines(folder / STEPS_FILE), start=1):
             try:
@@ -49,6 +53,9 @@ def load(log_dir: RunOrPath) -> Run:
                     assembly.add_damage(f"{STEPS_FILE}:{number}", f"Line skipped: {error}")
     except OSError as error:
         raise LogError(f"Cannot read {folder / STEPS_FILE}: {error.strerror}.") from None
+    finally:
+        if collecting:
+            gc.enable()
     if damaged:
         warn(f"Skipped {damaged} damaged or unfinished line(s) of {folder / STEPS_FILE}.")
     return assembly.run(folder)
@@ -117,7 +124,7 @@ def _skip_line(file: BinaryIO) -> None:
 def _parse(text: bytes) -> dict[str, Any]:
     if len(text) > MAX_LINE_BYTES:
         raise ValueError(f"it is longer than {MAX_LINE_BYTES // 2**20} MiB")
-    if text.count(b"[") + text.count(b"{") > MAX_NESTING and _nesting(text) > MAX_NESTING:
+    if len(text.translate(None, _NOT_OPENING)) > MAX_NESTING and _nesting(text) > MAX_NESTING:
         raise ValueError(f"it nests deeper than {MAX_NESTING} levels")
     value = orjson.loads(text.removeprefix(codecs.BOM_UTF8))
     if not isinstance(value, dict):
@@ -127,7 +134,7 @@ def _parse(text: bytes) -> dict[str, Any]:
 
 def _nesting(text: bytes) -> int:
     """The deepest level of brackets outside strings."""
-    marks = _ESCAPE.sub(b"", text).translate(None, bytes(set(range(256)) - set(b'"[]{}')))
+    marks = _ESCAPE.sub(b"", text).translate(None, _NOT_STRUCTURE)
     codes = np.frombuffer(marks, np.uint8)
     outside = ~np.logical_xor.accumulate(codes == ord('"'))
     opens = np.isin(codes, list(b"[{")).view(np.int8) - np.isin(codes, list(b"]}")).view(np.int8)

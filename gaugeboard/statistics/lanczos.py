@@ -57,8 +57,9 @@ def extreme_eigenvalues(
         projected[count - 1, :count] = projected[:count, count - 1] = column
         values, ritz = torch.linalg.eigh(projected[:count, :count])
         wanted = [*range(max(0, count - k), count), *([0] if both_ends else [])]
-        # An end at zero has no relative error, so it is held to a share of the other end.
-        scales = values[wanted].abs().clamp(min=1e-2 * float(values.abs().max()) + 1e-300)
+        # A random start lies almost wholly in the flat directions, so zero soon looks like an
+        # end. It is held to the rounding error of the other end, and to nothing looser.
+        scales = values[wanted].abs().clamp(min=1e-6 * float(values.abs().max()) + 1e-300)
         residual = float((length * ritz[-1, wanted].abs() / scales).max())
         exhausted = count == len(vector) or length == 0
         if (residual <= tol and count >= k) or exhausted or products == max_iter:
