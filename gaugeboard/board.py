@@ -1,6 +1,5 @@
 """The with-block, and the life of a step."""
 
-import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -163,7 +162,7 @@ class Board:
                 raise UsageError(
                     f"The board logs {name!r} itself. Choose another name, such as 'my_{name}'."
                 )
-            if not hasattr(value, "__float__") or math.prod(getattr(value, "shape", ())) != 1:
+            if not readout.is_one_number(value):
                 raise UsageError(f"{name} is {value!r}. Pass one number.")
             record.scalars[name] = float(value.item() if hasattr(value, "item") else value)
         self._journal.record(record)

@@ -66,8 +66,9 @@ def _compare(args: argparse.Namespace) -> int:
     runs = [load(folder) for folder in args.runs]
     if len(runs) < 2:
         raise UsageError("There is nothing to compare one run with. Pass two or more.")
-    overlay(runs, args.output)
-    print(_printable("\n".join(partings(runs))), args.output, sep="\n")
+    sentences = partings(runs)
+    overlay(runs, sentences, args.output)
+    print(_printable("\n".join(sentences)), args.output, sep="\n")
     return 0
 
 

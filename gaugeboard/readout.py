@@ -55,6 +55,10 @@ class Readout:
         journal.record(self.record, kind)
 
 
+def is_one_number(value: Any) -> bool:
+    return hasattr(value, "__float__") and math.prod(getattr(value, "shape", ())) == 1
+
+
 def _listed(array: Any) -> Any:
     return (array if isinstance(array, Tensor) else np.asarray(array)).tolist()
 

@@ -1,6 +1,5 @@
 """Saves and restores what gauges carry from step to step."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from .errors import UsageError
+from .files import drafted
 
 _MARK = "gaugeboard state"
 
@@ -36,10 +36,8 @@ def save(path: Path, owners: Sequence[Stateful]) -> None:
         for prefix, owner in _prefixed(owners)
         for key, value in owner.state_dict().items()
     }
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
-    save_file({**tensors, _MARK: torch.ones(1)}, draft)
-    os.replace(draft, path)
+    with drafted(path) as draft:
+        save_file({**tensors, _MARK: torch.ones(1)}, draft)
 
 
 def load(path: Path, owners: Sequence[Stateful]) -> None:

@@ -109,25 +109,31 @@ class Step:
         return [forward for block in self.blocks for forward in block.backward.forwards]
 
     @cached_property
-    def totals(self) -> Totals:
+    def _block_rows(self) -> list[dict[str, Any]]:
+        """Every rank's blocks, in one exchange."""
         ranks = self.team.gather("totals", [self._block_totals(block) for block in self.blocks])
-        rows = [row for rank in ranks for row in rank]
+        return [row for rank in ranks for row in rank]
+
+    @cached_property
+    def totals(self) -> Totals:
+        rows = self._block_rows
         loss = sum(row["objective"] for row in rows) / (self.unit * self.team.size)
         sizes = [row["size"] for row in rows]
         tokens = mean = None
-        if all("tokens" in row for row in rows):
-            tokens = sum(row["tokens"] for row in rows)
-            mean = sum(row["sum"] for row in rows) / tokens if tokens else None
+        if all("counts" in row for row in rows):
+            tokens = sum(sum(row["counts"]) for row in rows)
+            mean = sum(sum(row["sums"]) for row in rows) / tokens if tokens else None
         elif all("mean" in row for row in rows):
             mean = sum(row["mean"] for row in rows) / len(rows)
         return Totals(loss, mean, sum(sizes) if all(sizes) else None, tokens, rows[0]["factor"])
 
-    def _block_totals(self, block: Block) -> dict[str, float]:
+    def _block_totals(self, block: Block) -> dict[str, Any]:
         assert block.backward.factor is not None
-        values = {"loss": block.loss, "factor": block.backward.factor}
+        row: dict[str, Any] = floats(
+            {"loss": wide(block.loss), "factor": wide(block.backward.factor)}
+        )
         if block.token_losses is not None:
-            values["sum"], values["tokens"] = wide(block.token_losses.sums_and_counts()).sum(1)
-        row = floats({name: wide(value) for name, value in values.items()})
+            row["sums"], row["counts"] = block.token_losses.sums_and_counts().tolist()
         mean = {"mean": row["loss"]} if block.is_mean else {}
         return {**row, **mean, "objective": row["loss"] * row["factor"], "size": block.size}
 
@@ -141,9 +147,8 @@ class Step:
         """Each example's mean loss and its number of tokens, if they are known."""
         if self.totals.tokens is None:
             return None
-        parts = [b.token_losses.sums_and_counts().cpu() for b in self.blocks if b.token_losses]
-        ranks = self.team.gather("losses", torch.cat(parts, 1).tolist())
-        sums, counts = torch.cat([torch.tensor(rank, dtype=torch.float64) for rank in ranks], 1)
+        parts = [[row["sums"], row["counts"]] for row in self._block_rows]
+        sums, counts = torch.cat([torch.tensor(part, dtype=torch.float64) for part in parts], 1)
         return sums / counts, counts
 
     @cached_property

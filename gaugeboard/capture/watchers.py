@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +21,11 @@ def magnitude(tensor: Tensor) -> Tensor:
     """The largest absolute value, without a temporary of the tensor's size."""
     low, high = torch.aminmax(tensor.detach())
     return torch.maximum(-low, high).to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def headroom_bits(largest: float) -> float:
+    with np.errstate(divide="ignore"):
+        return float(np.log2(FP16_MAX) - np.log2(largest))
 
 
 def runs_in_fp16(model: WatchedModel, forward: Forward) -> bool:

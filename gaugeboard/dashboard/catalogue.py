@@ -4,7 +4,7 @@ from ..log.run import Run
 from .names import clipped
 from .panels import ExampleCloud, HeatMap, Histogram, JointHistogram, Lines, Panel, Sharpness
 
-_LEARNING = [
+_LEARNING: list[Panel] = [
     Lines(
         "Loss",
         "It should fall. Crosses along the top are steps where it was not finite.",
@@ -45,7 +45,7 @@ _LEARNING = [
     ),
 ]
 
-_NOISE = [
+_NOISE: list[Panel] = [
     Lines(
         "Gradient variance",
         "How much the examples' gradients differ from their mean.",
@@ -105,7 +105,7 @@ _NOISE = [
     ),
 ]
 
-_SHARPNESS = [
+_SHARPNESS: list[Panel] = [
     Lines(
         "Hessian eigenvalues",
         "A rising top value means a narrowing valley. A negative one is normal.",
@@ -142,9 +142,15 @@ _SHARPNESS = [
         "If it is large where there are gradients, lower eps.",
         {"adam_eps_share": "all coordinates", "adam_eps_share_active": "those with gradients"},
     ),
+    HeatMap(
+        "Where the sharpest direction lies",
+        "Each parameter's share of the top eigenvector.",
+        "hessian_top_share",
+        log=False,
+    ),
 ]
 
-_OVERFLOW = [
+_OVERFLOW: list[Panel] = [
     Lines(
         "fp16 headroom, in bits",
         "Each bit is a factor of two to spare. At zero, fp16 overflows.",
@@ -199,18 +205,10 @@ _OVERFLOW = [
 ]
 
 QUESTIONS: dict[str, list[Panel]] = {
-    "Is it learning?": list(_LEARNING),
-    "How noisy?": list(_NOISE),
-    "How sharp?": [
-        *_SHARPNESS,
-        HeatMap(
-            "Where the sharpest direction lies",
-            "Each parameter's share of the top eigenvector.",
-            "hessian_top_share",
-            log=False,
-        ),
-    ],
-    "Will it overflow?": list(_OVERFLOW),
+    "Is it learning?": _LEARNING,
+    "How noisy?": _NOISE,
+    "How sharp?": _SHARPNESS,
+    "Will it overflow?": _OVERFLOW,
 }
 
 # These are in the log for the diagnosis and for scripts.

@@ -68,7 +68,7 @@ def partings(runs: Sequence[Run]) -> list[str]:
     ]
 
 
-def overlay(runs: Sequence[Run], out: str | os.PathLike[str]) -> Picture:
+def overlay(runs: Sequence[Run], sentences: list[str], out: str | os.PathLike[str]) -> Picture:
     chosen: dict[str, dict[str, Lines]] = {}
     for run in runs:
         for question, panels in sections(run).items():
@@ -78,7 +78,7 @@ def overlay(runs: Sequence[Run], out: str | os.PathLike[str]) -> Picture:
     with styled():
         sheet = Sheet()
         sheet.write(", ".join(_labels(runs)), 20, fontweight="bold")
-        for sentence in partings(runs):
+        for sentence in sentences:
             sheet.write(sentence)
         for question, lines in chosen.items():
             sheet.section(question, list(lines.values()))

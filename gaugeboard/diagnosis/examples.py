@@ -34,17 +34,22 @@ def _ranked(run: Run) -> pd.DataFrame:
     )
     ordinary = table["loss"] < untrained * np.where(tokens < 4, 3.0, 0.7)
 
-    spikes = {i["step"]: str(i.get("high")) for i in run.incidents if i.get("trigger") == "spike"}
-    high = steps.map(lambda step: spikes.get(step, "")).astype(str)
+    spikes = {i["step"]: i.get("high", []) for i in run.incidents if i.get("trigger") == "spike"}
+
+    def spiked(reading: str) -> pd.Series:
+        return steps.isin([step for step, high in spikes.items() if reading in high])
+
     towers = table["grad_norm"] > 10 * steps.map(usual)
-    towers |= steps.map(usual).isna() & high.str.contains("grad_norm") & (factor > 50)
+    towers |= steps.map(usual).isna() & spiked("grad_norm") & (factor > 50)
     # A loss that is no mean over many tokens has a heavy tail in any run.
     stands_out = ~ordinary & ~(relative["loss"] < 1.25) & ((tokens >= 4) | towers)
-    odd = stands_out & high.str.contains("loss") & (factor > WITH_A_LOSS_SPIKE)
+    odd = (
+        stands_out & (spiked("loss") | spiked("worst_example_loss")) & (factor > WITH_A_LOSS_SPIKE)
+    )
     grave = (
         (odd & (factor > HARMFUL))
         | (stands_out & ~(relative["loss"] < 2) & (factor > WITH_A_HIGH_LOSS))
-        | (towers & high.str.contains("'loss'") & (factor > WITH_A_HIGH_LOSS))  # a heavy weight
+        | (towers & spiked("loss") & (factor > WITH_A_HIGH_LOSS))  # a heavy weight
         | (towers & (factor > ALONE))
     )
     steep = factor > np.where(steps.isin(spikes), 4.0, WITH_A_HIGH_LOSS)
@@ -58,7 +63,7 @@ def outlier_example(run: Run) -> Iterator[Finding]:
     found = table[(table["level"] > 0) & (table["level"] == table["level"].max())]
     grave = table["level"].max() == _GRAVE
     if found.empty:
-        for spike in [i for i in run.incidents if "grad_norm" in str(i.get("high"))][:1]:
+        for spike in [i for i in run.incidents if "grad_norm" in i.get("high", [])][:1]:
             advice = (
                 "If the loss recovered, nothing. To see more, turn on ExampleGradients and "
                 "AdamState on every step."

@@ -22,31 +22,27 @@ class Cut:
         self, run: Replayed, graph: Graph, recorder: Recorder, size: int, axis: int
     ) -> None:
         self.keep = torch.ones(size, dtype=torch.bool)
-        self.places: dict[Edge, tuple[torch.Size, Layout]] = {}
-        self._axes = [axis, 1 - axis]
-        scalars = [
-            edge.node for edge, shape in run.seed_shapes.items() if not self._add(edge, shape)
-        ]
+        # Not an attribute: the graph's hooks hold this object, which must not hold the graph.
+        places: dict[Edge, tuple[torch.Size, Layout]] = {}
+
+        def add(edge: Edge, shape: torch.Size) -> bool:
+            layouts = candidates(shape, [a for a in (axis, 1 - axis) if a < len(shape)], size)
+            if layouts:
+                places[edge] = shape, layouts[0]
+            return bool(layouts)
+
+        scalars = [edge.node for edge, shape in run.seed_shapes.items() if not add(edge, shape)]
 
         def onward(node: Node) -> list[Node]:
             for mark in (*recorder.outputs.on(node), *recorder.calls.on(node)):
                 edge = Edge(node, mark.slot)
-                if not spreads(graph, edge, size) and self._add(edge, mark.shape):
+                if not spreads(graph, edge, size) and add(edge, mark.shape):
                     return []
             return operands(node)
 
         list(walk(scalars, onward))
-        for edge, (shape, layout) in self.places.items():
+        for edge, (shape, layout) in places.items():
             edge.on_gradient(partial(self._mask, shape, layout))
-        self.places.clear()  # the graph holds this object, which must not hold the graph
-
-    def _add(self, edge: Edge, shape: torch.Size) -> bool:
-        layouts = candidates(
-            shape, [axis for axis in self._axes if axis < len(shape)], len(self.keep)
-        )
-        if layouts:
-            self.places[edge] = shape, layouts[0]
-        return bool(layouts)
 
     def _mask(self, shape: torch.Size, layout: Layout, grad: Tensor) -> Tensor:
         keep = self.keep[layout.owners(shape[layout.axis], len(self.keep))].to(grad.device)

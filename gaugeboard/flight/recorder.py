@@ -94,7 +94,6 @@ class FlightRecorder:
         return True
 
     def _trigger(self, step: Step) -> str | None:
-        losses = step.example_losses  # first, since every rank has to take part
         if not math.isfinite(step.loss):
             return "nonfinite_loss"
         if torch.float16 in step.model.dtypes and _overflowed(step):
@@ -106,7 +105,7 @@ class FlightRecorder:
         if not math.isfinite(norm):
             # A GradScaler finds its scale by overflowing. At 1 or less, scaling is not the cause.
             return "nonfinite_gradient" if step.unit <= 1 else None
-        history = np.array(self._history)
+        history, losses = np.array(self._history), step.example_losses
         self._history.append(
             (step.loss, norm, float(losses[0].nan_to_num().max()) if losses else 0.0)
         )

@@ -1,6 +1,5 @@
 """What the callbacks share."""
 
-import math
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,6 +11,7 @@ from ..errors import warn
 from ..flight import FlightRecorder
 from ..quantities.base import Quantity
 from ..quantities.presets import resolve
+from ..readout import is_one_number
 
 PREFIX = "gaugeboard/"
 
@@ -64,11 +64,7 @@ class BoardCallback:
         """Evaluation results, of which the board takes the single numbers."""
         if self.board is None or self.board._closed:
             return
-        numbers = {
-            name: value
-            for name, value in metrics.items()
-            if hasattr(value, "__float__") and math.prod(getattr(value, "shape", ())) == 1
-        }
+        numbers = {name: value for name, value in metrics.items() if is_one_number(value)}
         self.board.log(**{f"eval_{n}" if n in OWN_METRICS else n: v for n, v in numbers.items()})
 
     def _should_stop(self) -> bool:

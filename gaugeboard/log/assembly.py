@@ -9,7 +9,12 @@ import numpy as np
 from .format import MAX_STEP, NAME_TABLES
 from .run import Layers, Row, Run
 
-_INCIDENT_FIELDS: dict[str, Any] = {"module": str | None, "examples": list, "ranks": int}
+_INCIDENT_FIELDS: dict[str, Any] = {
+    "module": str | None,
+    "examples": list,
+    "ranks": int,
+    "high": list,
+}
 
 
 def _check_incident(data: dict[str, Any]) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import nn
@@ -16,7 +15,7 @@ from ..capture.recorder import Recorder
 from ..capture.replay import Replay
 from ..capture.state import RandomState
 from ..capture.trees import map_tensors
-from ..capture.watchers import FP16_MAX, Activations
+from ..capture.watchers import FP16_MAX, Activations, headroom_bits
 from ..errors import UsageError
 from .loading import Batch, Source, Text, load_model, load_tokenizer, text_batches
 from .remedies import is_t5
@@ -116,8 +115,7 @@ def check(
             "No linear or convolutional layer ran, so there is nothing to check. Pass a model "
             "that has one, and at least one batch."
         )
-    with np.errstate(divide="ignore"):
-        table["headroom"] = np.log2(FP16_MAX / table["largest"])
+    table["headroom"] = table["largest"].map(headroom_bits)
     return Survey(table, max(largest.values()), is_t5(module))
 
 

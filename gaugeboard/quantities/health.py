@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..capture.attention import AttentionLogits
-from ..capture.watchers import FP16_MAX, Activations, Logits, Underflow
+from ..capture.watchers import Activations, Logits, Underflow, headroom_bits
 from ..errors import Unavailable, UsageError
 from ..needs import Need
 from ..statistics.masked import kept
@@ -50,11 +50,7 @@ class ActivationRange(Quantity):
         at_risk = {name: layers[name] for watcher in watchers for name in watcher.in_fp16}
         readings = {"activation_max": Reading(_largest(layers.values()), layers)} if layers else {}
         if at_risk:
-            with np.errstate(divide="ignore"):
-                bits = {
-                    name: float(np.log2(FP16_MAX) - np.log2(value))
-                    for name, value in at_risk.items()
-                }
+            bits = {name: headroom_bits(value) for name, value in at_risk.items()}
             least = -_largest(-value for value in bits.values())
             readings["fp16_headroom"] = Reading(least, bits)
         return readings
