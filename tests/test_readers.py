@@ -23,6 +23,7 @@ import gaugeboard as gb
 from gaugeboard import cli
 from gaugeboard import quantities as q
 from gaugeboard.dashboard.catalogue import QUESTIONS, sections
+from gaugeboard.dashboard.comparison import overlay
 from gaugeboard.dashboard.panels import MAX_POINTS, thinned
 
 HOSTILE = '=</td><img src=x onerror="alert(1)">$\\frac$'
@@ -153,6 +154,13 @@ def test_compare_names_where_runs_part(capsys):
     printed = capsys.readouterr().out
     assert "part at step 4, in lr (0.1 against 0.5)" in printed and "agree on all 12" in printed
     assert Path("compare.png").exists()
+
+
+def test_compare_marks_estimates():
+    runs = [watch(zoo.mlp(), [q.HessianEigenvalues(max_iter=n)]) for n in (2, 60)]
+    axes = overlay(runs, [], "compare.png").axes[-1]
+    hollow = [list(line.get_ydata()) for line in axes.lines if line.get_mfc() == "white"]
+    assert hollow == [runs[0].series("hessian_max_ev").tolist()]
 
 
 def test_watch_draws_again_only_when_the_log_grows(monkeypatch, capsys):

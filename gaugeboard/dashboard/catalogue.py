@@ -108,7 +108,7 @@ _NOISE: list[Panel] = [
 _SHARPNESS: list[Panel] = [
     Lines(
         "Hessian eigenvalues",
-        "A rising top value means a narrowing valley. A negative one is normal.",
+        "A rising largest value means a narrowing valley. The smallest is often negative.",
         {
             "hessian_max_ev": "largest",
             "hessian_ev_2": "second",

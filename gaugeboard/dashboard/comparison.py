@@ -9,7 +9,7 @@ import pandas as pd
 from ..diagnosis.signals import first
 from ..log.run import Run
 from .catalogue import sections
-from .panels import Lines, choose_scale, draw_series
+from .panels import ESTIMATES_NOTE, Lines, choose_scale, draw_series, mark_estimates
 from .sheet import Sheet, dress, step_range
 from .style import GREY, Picture, number, styled
 
@@ -86,16 +86,17 @@ def overlay(runs: Sequence[Run], sentences: list[str], out: str | os.PathLike[st
         for panel, axes in placed:
             assert isinstance(panel, Lines)
             metric = next(m for m in panel.metrics if any(m in run.scalars for run in runs))
+            estimates = False
             for look, (run, label) in enumerate(zip(runs, _labels(runs), strict=True)):
-                draw_series(
-                    axes, run.series(metric), look, f" {label}"
-                )  # a leading _ would hide it
+                series = run.series(metric)
+                draw_series(axes, series, look, f" {label}")  # a leading _ would hide it
+                estimates |= mark_estimates(axes, run, series, look)
             for level in panel.levels:
                 axes.axhline(level, color=GREY, linestyle=":", linewidth=1)
             choose_scale(
                 axes, np.concatenate([*(run.series(metric) for run in runs), list(panel.levels)])
             )
             axes.legend(loc="best")
-            dress(axes, panel, metric, step_range(runs))
+            dress(axes, panel, metric + ESTIMATES_NOTE * estimates, step_range(runs))
         picture.write(out)
     return picture

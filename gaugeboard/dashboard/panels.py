@@ -12,6 +12,7 @@ from ..log.run import Run
 from .names import readable, row_labels
 from .style import ALARM, COLOUR_MAP, COLOURS, DASHES, GREY, number
 
+ESTIMATES_NOTE = " · hollow marks are estimates"
 MAX_POINTS = 2000
 MAX_COLUMNS = 120  # each stays wider than a pixel, so that a one-step spike shows
 
@@ -57,6 +58,17 @@ def draw_series(axes: Axes, series: pd.Series, look: int, label: str) -> None:
     mark_nonfinite(axes, series.index[~np.isfinite(series)].to_numpy())
 
 
+def mark_estimates(axes: Axes, run: Run, series: pd.Series, look: int) -> bool:
+    """Hollow marks on a metric's estimates. Tells whether it has any."""
+    if series.name not in run.estimated:
+        return False
+    rough = series[run.estimated[series.name].loc[series.index]]
+    if len(rough):
+        colour = COLOURS[look % len(COLOURS)]
+        axes.plot(thinned(rough), "o", color=colour, markerfacecolor="white", markersize=5)
+    return len(rough) > 0
+
+
 def mark_nonfinite(axes: Axes, steps: np.ndarray) -> None:
     if len(steps):
         stretches = (steps - steps[0]) * 200 // (steps[-1] - steps[0] + 1)
@@ -84,7 +96,7 @@ def choose_scale(axes: Axes, values: np.ndarray) -> None:
     elif len(sizes) and values.min() > 0 and sizes.max() > 30 * sizes.min():
         axes.set_yscale("log")
     elif len(sizes) and sizes.max() > 300 * np.median(sizes):
-        axes.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(np.median(sizes))))
+        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(np.median(sizes))))
     narrow = len(sizes) and 1e-6 * sizes.max() < np.ptp(values) < 0.02 * sizes.max()
     axes.yaxis.set_major_formatter(lambda value, _: number(value, digits=7 if narrow else 4))
     axes.yaxis.set_minor_formatter(ticker.NullFormatter())
@@ -106,11 +118,7 @@ class Lines(Panel):
         lines, estimates = self.series(run), False
         for look, (label, series) in enumerate(lines.items()):
             draw_series(axes, series, look, label)
-            rough = series[run.estimated[series.name].loc[series.index]] if series.name else []
-            if len(rough):
-                estimates = True
-                colour = COLOURS[look % len(COLOURS)]
-                axes.plot(thinned(rough), "o", color=colour, markerfacecolor="white", markersize=5)
+            estimates |= mark_estimates(axes, run, series, look)
         for level, label in self.levels.items():
             axes.axhline(level, color=GREY, linestyle=":", linewidth=1, label=label)
         choose_scale(axes, np.concatenate([*lines.values(), list(self.levels)]))
@@ -118,7 +126,7 @@ class Lines(Panel):
             axes.legend(loc="best", handlelength=1.8, labelspacing=0.2)
         first = next(iter(lines.values()))
         note = f"{first.name}: last {number(first.iloc[-1], digits=3).replace('nan', 'NaN')}"
-        return note + " · hollow marks are estimates" * estimates
+        return note + ESTIMATES_NOTE * estimates
 
 
 class Sharpness(Lines):
