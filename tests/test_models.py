@@ -56,6 +56,7 @@ def test_ghost_norms_with_cross_terms_equal_the_loop(name, monkeypatch):
         ghost, "is_cheaper", lambda uses, shape: isinstance(uses[0], extensions.Outer)
     )
     monkeypatch.setattr(ghost, "MAX_GRAM_ELEMENTS", 100)
+    monkeypatch.setattr(ghost, "SYMMETRY_PAYS_FROM", 5)
     case = CASES[name]()
     assert_matches_loop(watch(case, [q.GradVariance()]), loop(case))
 

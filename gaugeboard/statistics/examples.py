@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from ..extensions.tap import Sink
     from ..step import Step
 
-_BLOCK = 2**18
-
 
 class Examples:
     """In the terms of docs/gauges.md: g_n = B·c_n, over the parameters in `names`.
@@ -147,14 +145,11 @@ class Examples:
 
     def _gsnr_of_sums(self, name: str, eps: Epsilon) -> Tensor:
         unit = self._step.unit * self._team.size
-        sums = working(self._step.gradients[name]).reshape(-1).split(_BLOCK)
-        squares = self._squares[name].view(-1).split(_BLOCK)
+        sums = working(self._step.gradients[name])
+        if self._team.size > 1:
+            sums = sums * self._team.size
         scaled = None if eps is None else eps * unit**2
-        parts = [
-            gsnr_sums(a * self._team.size, b, self.size, scaled, self._resolution)
-            for a, b in zip(sums, squares, strict=True)
-        ]
-        return torch.stack(parts).sum(0)
+        return gsnr_sums(sums, self._squares[name], self.size, scaled, self._resolution)
 
     @cached_property
     def _squares(self) -> dict[str, Tensor]:

@@ -10,6 +10,7 @@ from .factors import Dense, Factors, Outer, Rows, matrix_shape
 from .sums import wide
 
 MAX_GRAM_ELEMENTS = 2**22  # beyond this, a few examples at a time
+SYMMETRY_PAYS_FROM = 96  # tokens
 
 
 def is_cheaper(uses: Sequence[Factors], shape: torch.Size) -> bool:
@@ -33,7 +34,7 @@ class Ghost:
     """Keeps the last few Gram matrices, since q, k and v have the same input."""
 
     def __init__(self) -> None:
-        self._recent: deque[tuple[Tensor, Tensor]] = deque(maxlen=2)
+        self._recent: deque[tuple[Tensor, list[Tensor]]] = deque(maxlen=2)
 
     def sq_norms(self, uses: Sequence[Factors]) -> Tensor:
         outer = next(use for use in uses if isinstance(use, Outer))
@@ -45,7 +46,7 @@ class Ghost:
 
     def _sq_norms(self, outer: Outer, table: Rows | None, part: slice) -> Tensor:
         left, right = outer.left[part], outer.right[part]
-        total = _inner(left @ left.mT, self._gram(right))
+        total = torch.stack(list(map(_inner, _gram(left), self._weighted_gram(right)))).sum(0)
         if table is not None:  # a head tied to the embedding
             indices, values = table.indices[part], table.values[part]
             same_row = indices[:, :, None] == indices[:, None]
@@ -53,12 +54,24 @@ class Ghost:
             total += _inner(values @ values.mT, same_row) + 2 * _inner(at_rows, right @ values.mT)
         return total
 
-    def _gram(self, factor: Tensor) -> Tensor:
+    def _weighted_gram(self, factor: Tensor) -> list[Tensor]:
+        """With the block above the diagonal doubled, to stand for the one below too."""
         for known, gram in self._recent:
             if known.is_set_to(factor):
                 return gram
-        self._recent.append((factor, factor @ factor.mT))
-        return self._recent[-1][1]
+        gram = _gram(factor)
+        gram[0][:, :, gram[0].shape[1] :].mul_(2)
+        self._recent.append((factor, gram))
+        return gram
+
+
+def _gram(factor: Tensor) -> list[Tensor]:
+    """F Fᵀ whole; or its upper half and its lower right quarter."""
+    tokens = factor.shape[1]
+    if tokens < SYMMETRY_PAYS_FROM:
+        return [factor @ factor.mT]
+    upper, lower = factor.chunk(2, 1)
+    return [upper @ factor.mT, lower @ lower.mT]
 
 
 def _inner(a: Tensor, b: Tensor) -> Tensor:

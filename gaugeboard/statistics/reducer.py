@@ -12,9 +12,11 @@ from torch import Tensor
 from . import ghost
 from .factors import Factors, matrix_shape, working
 from .sums import wide
-from .tiles import tiles
+from .tiles import DEVICE_TILE_ELEMENTS, bands
 
 Epsilon = float | None  # None leaves out the coordinates of zero variance
+_FEW_EXAMPLES = 4
+_CPU_BLOCK = 2**17  # five arrays of it fit in a core's own cache
 
 
 def resolution(dtype: torch.dtype, half_precision: bool) -> float:
@@ -24,6 +26,12 @@ def resolution(dtype: torch.dtype, half_precision: bool) -> float:
 
 def gsnr_sums(sums: Tensor, squares: Tensor, size: int, eps: Epsilon, floor: float) -> Tensor:
     """Σ_j g_j² / (v_j + eps) and its number of terms, from Σ_n c_nj and Σ_n c_nj²."""
+    block = _CPU_BLOCK if sums.is_cpu else DEVICE_TILE_ELEMENTS
+    pairs = zip(sums.reshape(-1).split(block), squares.reshape(-1).split(block), strict=True)
+    return torch.stack([_gsnr_sums(*pair, size, eps, floor) for pair in pairs]).sum(0)
+
+
+def _gsnr_sums(sums: Tensor, squares: Tensor, size: int, eps: Epsilon, floor: float) -> Tensor:
     signal = sums.square()
     minus_noise = torch.add(signal, squares, alpha=-size)
     if eps is not None:
@@ -35,6 +43,17 @@ def gsnr_sums(sums: Tensor, squares: Tensor, size: int, eps: Epsilon, floor: flo
     flat = torch.add(minus_noise, signal, alpha=floor).ge_(-tiny)
     total = signal.addcmul_(signal, flat, value=-1).div_(minus_noise.clamp_(max=-tiny)).sum()
     return wide(torch.stack([-total, flat.numel() - flat.sum()]))
+
+
+def _add_squares(total: Tensor | None, tile: Tensor) -> Tensor:
+    """`total` plus Σ_n tile_n². Overwrites both."""
+    if len(tile) > _FEW_EXAMPLES:
+        squares = tile.square_().sum(0)
+        return squares if total is None else total.add_(squares)
+    for one in tile:  # one pass over each, where the above takes two
+        total = one.square() if total is None else total.addcmul_(one, one)
+    assert total is not None
+    return total
 
 
 @dataclass
@@ -70,21 +89,25 @@ class Reducer:
         floor = resolution(grad.dtype, self.half_precision)
         norms, dots = [], []
         gsnr: dict[Epsilon, list[Tensor]] = {eps: [] for eps in self.epsilons}
-        for rows, tile in tiles(uses, grad.shape, skip_zeros=True):
-            if toward is not None:
-                dots.append(tile.flatten(1) @ toward[rows].flatten())
-            if not elementwise:
+        for rows, tiles in bands(uses, grad.shape, skip_zeros=True):
+            along = None if toward is None else toward[rows].flatten()
+            squares, size = None, 0
+            for tile in tiles:
+                size += len(tile)
                 norms.append(torch.linalg.vector_norm(tile, dim=2).square_().sum(1))
+                if along is not None:
+                    dots.append(tile.flatten(1) @ along)
+                if elementwise:
+                    squares = _add_squares(squares, tile)
+            if squares is None:
                 continue
-            norms.append(tile.square_().flatten(1).sum(1))
-            squares = tile.sum(0)
             if self.squares is not None:
                 self.squares[name][rows] += squares.where(ok, 0)
             for eps, parts in gsnr.items():
                 scaled = None if eps is None else eps * self.unit**2
-                parts.append(gsnr_sums(summed[rows], squares, len(tile), scaled, floor))
-        self.sq_norms[name] = wide(torch.stack(norms)).sum(0)
+                parts.append(gsnr_sums(summed[rows], squares, size, scaled, floor))
+        self.sq_norms[name] = wide(torch.cat(norms)).view(-1, size).sum(0)
         if dots:
-            self.dots[name] = wide(torch.stack(dots)).sum(0)
+            self.dots[name] = wide(torch.cat(dots)).view(-1, size).sum(0)
         for eps, parts in gsnr.items():
             self.gsnr.setdefault(eps, {})[name] = torch.stack(parts).sum(0)

@@ -1,4 +1,4 @@
-"""Per-example gradients of one parameter, a few rows at a time."""
+"""Per-example gradients of one parameter, a piece at a time."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,10 +16,19 @@ Index = slice | Tensor
 def tiles(
     uses: Sequence[Factors], shape: torch.Size, *, skip_zeros: bool = False
 ) -> Iterator[tuple[Index, Tensor]]:
-    """Pairs of rows of the parameter's matrix and their (B, rows, columns) gradients.
+    """Pairs of rows of the parameter's matrix and their (B, rows, columns) gradients."""
+    for rows, (tile,) in bands(uses, shape, skip_zeros=skip_zeros, all_examples=True):
+        yield rows, tile
 
-    `uses` is merged. The tile may be overwritten, and the next one reuses its memory. With
-    `skip_zeros`, rows of a table that nobody looked up may be left out.
+
+def bands(
+    uses: Sequence[Factors], shape: torch.Size, *, skip_zeros: bool, all_examples: bool = False
+) -> Iterator[tuple[Index, Iterator[Tensor]]]:
+    """Rows of the parameter's matrix, each with its tiles: (examples, rows, columns), in order.
+
+    A tile has many rows and few examples, since thin matrix products are slow. `uses` is merged.
+    A tile may be overwritten, and the next one reuses its memory. With `skip_zeros`, rows of a
+    table that nobody looked up may be left out.
     """
     height, width = matrix_shape(shape)
     outer = next((use for use in uses if isinstance(use, Outer)), None)
@@ -32,33 +41,44 @@ def tiles(
     if table is not None and skip_zeros and len(uses) == 1:
         used, compact = table.indices.unique(return_inverse=True)
         table, height = Rows(compact, table.values, len(used)), len(used)
-    budget = CPU_TILE_ELEMENTS if like.device.type == "cpu" else DEVICE_TILE_ELEMENTS
-    step = max(1, min(height, budget // (size * width)))
-    lookups = _by_tile(table, step) if table else None
-    memory = like.new_empty(size * step * width)
+    budget = (CPU_TILE_ELEMENTS if like.device.type == "cpu" else DEVICE_TILE_ELEMENTS) // width
+    step = max(1, min(height, budget // size if all_examples else budget))
+    group = size if all_examples else max(1, min(size, budget // step))
+    lookups = _by_tile(table, step, group) if table else None
+    memory = like.new_empty(group * step * width)
+
+    def band(rows: slice) -> Iterator[Tensor]:
+        for first in range(0, size, group):
+            examples = slice(first, min(first + group, size))
+            count, length = examples.stop - first, rows.stop - rows.start
+            tile = memory[: count * length * width].view(count, length, width)
+            if outer is None:
+                tile.zero_()
+            else:
+                torch.bmm(outer.left[examples, :, rows].mT, outer.right[examples], out=tile)
+            if dense is not None:
+                tile += dense[examples, rows]
+            if lookups is not None:
+                owners, indices, values = next(lookups)
+                places = (owners - first) * length + (indices - rows.start)
+                tile.view(-1, width).index_add_(0, places, values)
+            yield tile
+
     for start in range(0, height, step):
         rows = slice(start, min(start + step, height))
-        tile = memory[: size * (rows.stop - start) * width].view(size, -1, width)
-        if outer is None:
-            tile.zero_()
-        else:
-            torch.bmm(outer.left[:, :, rows].mT, outer.right, out=tile)
-        if dense is not None:
-            tile += dense[:, rows]
-        if lookups is not None:
-            examples, indices, values = next(lookups)
-            tile.view(-1, width).index_add_(0, examples * tile.shape[1] + indices - start, values)
-        yield rows if used is None else used[rows], tile
+        yield rows if used is None else used[rows], band(rows)
 
 
-def _by_tile(table: Rows, step: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def _by_tile(table: Rows, step: int, group: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """For each tile, the examples, rows and values of the lookups that fall in it."""
     size, length = table.indices.shape
     indices, values = table.indices.flatten(), table.values.flatten(0, 1)
-    positions = torch.arange(size * length, device=indices.device)
-    if step >= table.height:
-        yield positions // length, indices, values
+    owners = torch.arange(size * length, device=indices.device) // length
+    groups = -(-size // group)
+    count = -(-table.height // step) * groups
+    if count == 1:
+        yield owners, indices, values
         return
-    counts = torch.bincount(indices // step, minlength=-(-table.height // step)).tolist()
-    for chosen in indices.argsort().split(counts):
-        yield chosen // length, indices[chosen], values[chosen]
+    numbers = indices // step * groups + owners // group
+    for chosen in numbers.argsort().split(torch.bincount(numbers, minlength=count).tolist()):
+        yield owners[chosen], indices[chosen], values[chosen]
