@@ -10,12 +10,12 @@ from ..capture.forward import Forward
 from ..capture.graph import Graph
 from ..capture.recorder import Recorder
 from .broadcast import spreads
+from .excerpt import excerpt
 from .layout import SHARED, Layout
 from .probe import Probed, probe
 from .sites import Site
 
 Key = tuple[str, str, int]
-_FEW = 3
 
 
 def _family(key: Key) -> Key:
@@ -113,19 +113,20 @@ class Plan:
         ):  # a position table called from outside the model: a replay would not see the batch
             return dict.fromkeys(sites, SHARED)
 
-        def unknown() -> bool:
+        def unknown(excused: Collection[Key] = ()) -> bool:
             return not known.probed or any(
                 known.irregular_key(site) not in known.irregular
                 and known.layout(site, graph, size) is None
                 for site in sites
+                if site.key not in excused
             )
 
         known.wait -= 1
         if known.wait < 0 and unknown():
             results = backward.result_shapes[forward]
-            self._probe_a_few(known, forward, results, size)
+            excused = self._probe_an_excerpt(known, forward, results, size)
             try:
-                if unknown():
+                if unknown(excused):
                     known.learn(probe(self._recorder, forward, results, size, self.demoted), size)
             except Exception as error:
                 known.trouble = str(error)
@@ -139,18 +140,20 @@ class Plan:
             return dict.fromkeys(sites)  # the batch axis itself is in doubt
         return {site: known.layout(site, graph, size) for site in sites}
 
-    def _probe_a_few(
+    def _probe_an_excerpt(
         self, known: Knowledge, forward: Forward, results: Collection[int], size: int
-    ) -> None:
-        """A probe's graph sits beside the user's, so a plain batch is first tried on a few rows."""
-        shapes = _input_shapes(forward)
-        plain = all(shape[:1] == (size,) and size not in shape[1:] for shape in shapes if shape)
-        if plain and forward.rows == size >= 2 * _FEW:
-            with suppress(Exception):  # the whole batch is tried next, and its error is reported
-                part = forward.on_rows(list(range(_FEW)))
-                probed = probe(self._recorder, part, results, _FEW, self.demoted)
+    ) -> set[Key]:
+        """Returns the sites about which the whole batch would tell no more."""
+        with suppress(Exception):  # the whole batch is tried next, and its error is reported
+            if (part := excerpt(forward, size)) is not None and part.rows:
+                probed = probe(self._recorder, part, results, part.rows, self.demoted)
                 if not probed.coupled and all(layout for _, layout in probed.layouts):
-                    known.learn(probed, _FEW)
+                    known.learn(probed, part.rows)
+                    # A matrix of zeros, such as LoRA's B at the start, is silent on any batch.
+                    weights = self._recorder.model.trainable.values()
+                    if probed.silent and any(w.ndim > 1 and not w.any() for w in weights):
+                        return {site.key for site in probed.silent}
+        return set()
 
 
 def _assumed(site: Site, graph: Graph, size: int) -> Layout | None:
