@@ -90,7 +90,7 @@ def gauss_newton_diagonal(hessian: Hessian, samples: int, seed: int) -> Tensor:
     diagonal = hessian.zeros()
     for _ in range(samples):
         draw = hessian.zeros()
-        with hessian.context():
+        with hessian.context(), hessian.within_memory():
             for loss in hessian.losses():
                 heads = _heads(loss)
                 edges = [GradientEdge(node, 0) for node in heads]

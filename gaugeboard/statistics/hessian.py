@@ -1,7 +1,7 @@
 """Products with the Hessian of a step's objective."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..capture.replay import Replay
 from ..capture.state import autocast_as
 from ..errors import Unavailable
 from ..team import Team
+from . import room
 
 Term = Callable[[], Tensor]  # builds one part of the objective
 
@@ -37,16 +38,20 @@ class Hessian:
         self.examples = examples  # on this rank, if they are only a part of its batch
         self.length = sum(p.numel() for p in parameters.values())
         self.context = context
+        self._like = next(iter(parameters.values()))
         self._terms = terms
         self._loss: Tensor | None = None
         self._gradients: list[Tensor | None] | None = None
+        self._passing: float | None = None  # the bytes that a product takes and gives back
 
     def zeros(self) -> Tensor:
-        first = next(iter(self.parameters.values()))
-        return first.new_zeros(self.length, dtype=torch.promote_types(first.dtype, torch.float32))
+        dtype = torch.promote_types(self._like.dtype, torch.float32)
+        if self._like.is_cpu:  # for this vector, its neighbour in a basis, and a product
+            room.require_room(2 * self.length * dtype.itemsize + (self._passing or 0))
+        return self._like.new_zeros(self.length, dtype=dtype)
 
     def generator(self, seed: int) -> torch.Generator:
-        return torch.Generator(next(iter(self.parameters.values())).device).manual_seed(seed)
+        return torch.Generator(self._like.device).manual_seed(seed)
 
     def split(self, vector: Tensor) -> dict[str, Tensor]:
         parts = vector.split([p.numel() for p in self.parameters.values()])
@@ -73,10 +78,20 @@ class Hessian:
             if grad is not None:
                 part += grad.to(part.device)
 
+    @contextmanager
+    def within_memory(self) -> Iterator[None]:
+        """The first pass is watched throughout, and tells how much room a later one needs."""
+        if self._passing is not None or not self._like.is_cpu:
+            yield
+            return
+        with room.Ceiling() as ceiling:
+            yield
+        self._passing = max(0, room.free_bytes() - ceiling.least_free)
+
     def product(self, vector: Tensor) -> Tensor:
         total = self.zeros()
         parameters = list(self.parameters.values())
-        with self.context():
+        with self.context(), self.within_memory():
             for loss in self.losses():
                 if self._gradients is None or len(self._terms) > 1:
                     self._gradients = list(
