@@ -8,12 +8,14 @@ from workloads import T5, Workload, peak_memory, ratios_in_turns, stepper, with_
 
 from gaugeboard import quantities as q
 
+ROUNDS = 5
 SHORT = T5._replace(size=4, source=64, target=16)
 WORKLOADS = [
+    T5,
+    T5._replace(size=80),
     T5._replace(size=2),
-    T5._replace(size=20),
     T5._replace(size=2, source=1280, target=320),
-    Workload("google/flan-t5-base", size=2),
+    Workload("google/flan-t5-base"),
 ]
 
 
@@ -30,7 +32,7 @@ if __name__ == "__main__":
         memory = peak_memory(stepper, workload)
         row = {"Workload": workload, "Plain step": f"{memory / 2**20:.0f} MiB"}
         others = {name: stepper(workload, quantities) for name, quantities in gauges().items()}
-        times = ratios_in_turns(stepper(workload), others, 1)
+        times = ratios_in_turns(stepper(workload), others, ROUNDS)
         del others
         gc.collect()
         for name, quantities in gauges().items():

@@ -1,6 +1,5 @@
 """Step time and peak memory as ratios to a plain step, for gaugeboard and its peers."""
 
-import argparse
 import gc
 import statistics
 import sys
@@ -9,7 +8,14 @@ import pandas as pd
 import peers
 import torch
 from tables import show
-from workloads import GPT2, T5, board_for, peak_memory, ratios_in_turns, stepper, with_spread
+from workloads import (
+    board_for,
+    from_command_line,
+    peak_memory,
+    ratios_in_turns,
+    stepper,
+    with_spread,
+)
 
 import gaugeboard as gb
 from gaugeboard import quantities as q
@@ -87,9 +93,10 @@ def measure(workload, rounds):
             print(name, rows[name], file=sys.stderr)
 
     add(stepper, settings(), rounds)
-    ratios = ratios_in_turns(plain, {RAREST: stepper(workload, standard_with(500))}, 1)[RAREST]
+    few = max(1, rounds // 8)
+    ratios = ratios_in_turns(plain, {RAREST: stepper(workload, standard_with(500))}, few)[RAREST]
     memory = f"{peak_memory(stepper, workload, standard_with(500)) / plain_memory:.2f}"
-    average = (450 * medians[LIGHT] + 49 * medians[TENTH] + ratios[0]) / 500
+    average = (450 * medians[LIGHT] + 49 * medians[TENTH] + statistics.median(ratios)) / 500
     rows[RAREST] = {"Time": with_spread(ratios), "Peak memory": memory}
     rows["`standard`, over 500 steps"] = {"Time": f"{average:.2f}", "Peak memory": memory}
 
@@ -106,17 +113,13 @@ def measure(workload, rounds):
         except Exception as error:
             rows[name] = {"Answer": f"refused: {str(error).splitlines()[0][:90]}"}
         else:
-            add(peers.stepper, {name: name}, 2)
+            add(peers.stepper, {name: name}, 2 * few)
             rows[name]["Answer"] = verdict
     show([{str(workload): name, **row} for name, row in rows.items()])
     print(f"A plain step peaks at {plain_memory / 2**30:.2f} GiB.\n", flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=8)
-    parser.add_argument("--only", choices=["t5", "gpt2"])
-    args = parser.parse_args()
-    for workload in (T5, GPT2):
-        if (args.only or "") in workload.name:
-            measure(workload, args.rounds)
+    workloads, rounds = from_command_line(__doc__, rounds=20)
+    for workload in workloads:
+        measure(workload, rounds)

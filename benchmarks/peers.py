@@ -7,7 +7,7 @@ from opacus.grad_sample import GradSampleModuleFastGradientClipping
 
 def _variance(sq_norms, grad):
     size = len(sq_norms)
-    return (sq_norms.double().mean() - grad.double().square().sum()) * size / (size - 1)
+    return (sq_norms.double().mean() - _sq_norms(grad[None])[0].double()) * size / (size - 1)
 
 
 def _sq_norms(each):
@@ -74,7 +74,8 @@ def stepper(workload, name):
     optimizer, backward = torch.optim.AdamW(model.parameters(), 1e-7), PEERS[name](model)
 
     def step():
-        backward(batch)
+        with workload.autocast():
+            backward(batch)
         optimizer.step()
         optimizer.zero_grad()
 

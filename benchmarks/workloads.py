@@ -1,5 +1,6 @@
 """Models, batches, and ways to measure a step against a plain one."""
 
+import argparse
 import copy
 import multiprocessing
 import os
@@ -31,29 +32,51 @@ class Workload(NamedTuple):
     size: int = 8
     source: int = 128
     target: int = 32
+    device: str = "cpu"
+    bf16: bool = False  # autocast, on float32 weights
 
     def __str__(self):
         lengths = (self.source, self.target) if "t5" in self.name else self.source
-        return f"{self.name.split('/')[1]}, {self.size} x {lengths}"
+        return f"{self.name.split('/')[-1]}, {self.size} × {lengths}{', bf16' * self.bf16}"
+
+    def autocast(self):
+        return torch.autocast(torch.device(self.device).type, torch.bfloat16, self.bf16)
 
     def model(self, **options):
         kind = tf.AutoModelForSeq2SeqLM if "t5" in self.name else tf.AutoModelForCausalLM
         model = kind.from_pretrained(self.name, **options).train()
         for parameter in model.parameters():  # off the memory-mapped file
             parameter.data = parameter.data.clone()
-        return model
+        return model.to(self.device)
 
     def batch(self):
         """Real text with no padding, so that nothing is gained by skipping any."""
         tokenizer = tf.AutoTokenizer.from_pretrained(self.name)
         tokens = torch.tensor(tokenizer(" ".join(corpus.builtin_text()))["input_ids"])
-        text = tokens[: self.size * (self.source + self.target)].view(self.size, -1)
+        places = torch.arange(self.size * (self.source + self.target)) % len(tokens)
+        text = tokens[places].view(self.size, -1).to(self.device)
         ids = text[:, : self.source].contiguous()
         labels = text[:, self.source :].contiguous() if "t5" in self.name else ids
         return {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": labels}
 
 
 T5, GPT2 = Workload("google-t5/t5-small"), Workload("distilbert/distilgpt2")
+
+
+def from_command_line(description, rounds):
+    """The workloads and the number of rounds."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--rounds", type=int, default=rounds)
+    parser.add_argument("--only", choices=["t5", "gpt2"])
+    parser.add_argument("--model", help="another T5 or causal language model")
+    parser.add_argument("--batch", type=int, default=T5.size)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--bf16", action="store_true", help="run under bfloat16 autocast")
+    args = parser.parse_args()
+    names = [args.model] if args.model else [T5.name, GPT2.name]
+    chosen = [name for name in names if (args.only or "") in name]
+    options = {"size": args.batch, "device": args.device, "bf16": args.bf16}
+    return [Workload(name, **options) for name in chosen], args.rounds
 
 
 def board_for(model, optimizer, quantities):
@@ -83,7 +106,8 @@ def stepper(workload, quantities=None):
     board = None if quantities is None else board_for(model, optimizer, quantities)
 
     def step():
-        loss = model(**batch).loss
+        with workload.autocast():
+            loss = model(**batch).loss
         with board(loss) if board else nullcontext():
             loss.backward()
         optimizer.step()
@@ -95,6 +119,8 @@ def stepper(workload, quantities=None):
 def seconds(function):
     start = time.perf_counter()
     function()
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
     return time.perf_counter() - start
 
 
@@ -136,14 +162,16 @@ def in_new_process(function, *args):
         return pool.submit(function, *args).result()
 
 
-def _peak(make, args, steps):
+def _peak(make, workload, args, steps):
     libraries = resident("VmRSS")
-    step = make(*args)
+    step = make(workload, *args)
     for _ in range(steps):
         step()
+    if workload.device != "cpu":
+        return torch.accelerator.max_memory_allocated(workload.device)
     return resident() - libraries
 
 
-def peak_memory(make, *args, steps=2):
+def peak_memory(make, workload, *args, steps=2):
     """Bytes above those of the imported libraries. Adam's state is there from the second step."""
-    return in_new_process(_peak, make, args, steps)
+    return in_new_process(_peak, make, workload, args, steps)
