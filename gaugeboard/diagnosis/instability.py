@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..log.run import Run
+from .configuration import not_learning
 from .finding import Finding, Severity
 from .signals import finite, first, layers, loss_rise, losses, typical_layer
 
@@ -40,6 +41,8 @@ def _signs_of_long_steps(run: Run, step: int) -> list[str]:
 
 def learning_rate_too_high(run: Run) -> Iterator[Finding]:
     rise = loss_rise(run)
+    if rise and rise.recovered and any(not_learning(run)):  # it only fell back to chance
+        rise = rise._replace(recovered=False)
     signs = _signs_of_long_steps(run, rise.step) if rise else []
     early = _logits_thrown_up(run)
     if early and not (rise and signs and not rise.recovered and rise.step <= early.step + 10):
