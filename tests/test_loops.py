@@ -161,10 +161,8 @@ class Policy(nn.Module):
         return out.logits, self.value(hidden[-1])[..., 0]
 
 
-@pytest.mark.parametrize("flat", [False, True])
-@pytest.mark.parametrize("make", [zoo.gpt2, zoo.t5])
-def test_a_masked_ppo_loss_with_a_value_head(make, flat):
-    base = make()
+def ppo(base):
+    """The case, and the function that gives its loss by token."""
     shape = base.batch["labels"].shape
     extra = {"old": -3 + 0.3 * torch.randn(shape), "advantage": torch.randn(shape)}
 
@@ -178,10 +176,36 @@ def test_a_masked_ppo_loss_with_a_value_head(make, flat):
     def loss_fn(model, batch):
         return token_losses(model, batch)[batch["labels"] != -100].mean()
 
-    case = zoo.Case(
-        Policy(base.model, base.model.config.hidden_size), {**base.batch, **extra}, loss_fn
-    )
-    expected, mask = loop(case), base.batch["labels"] != -100
+    policy = Policy(base.model, base.model.config.hidden_size)
+    return zoo.Case(policy, {**base.batch, **extra}, loss_fn), token_losses
+
+
+def thawing():
+    case = zoo.subset(zoo.t5(dropout=0.1), lambda name: "decoder" in name)
+
+    def loss_fn(model, batch):
+        if model.decoder.final_layer_norm.weight.ne(1).any():  # after the first update
+            model.requires_grad_()
+        return model(**batch).loss
+
+    return zoo.Case(case.model, case.batch, loss_fn)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: ppo(zoo.gpt2(dropout=0.1))[0], thawing], ids=["ppo", "unfreezing"]
+)
+def test_ppo_and_unfreezing_are_bit_for_bit_the_same(make):
+    watched, run = train(make, [*first_order(), q.AttentionHealth(), q.UpdateSize()])
+    assert_same_bits(watched, train(make, None)[0])
+    assert (run.scalars["coverage"] == 1).all()
+    assert run.per_layer("grad_variance").iloc[0].isna().any() == (make is thawing)
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@pytest.mark.parametrize("make", [zoo.gpt2, zoo.t5])
+def test_a_masked_ppo_loss_with_a_value_head(make, flat):
+    case, token_losses = ppo(make())
+    expected, mask = loop(case), case.batch["labels"] != -100
     with board_for(case.model) as board:
         losses = token_losses(case.model, case.batch)
         given = {"per_example_loss": losses.flatten() if flat else losses, "mask": mask}
