@@ -1,6 +1,7 @@
 """The dashboard, the report and the command line."""
 
 import csv
+import itertools
 import json
 import os
 import re
@@ -25,6 +26,8 @@ from gaugeboard import quantities as q
 from gaugeboard.dashboard.catalogue import QUESTIONS, sections
 from gaugeboard.dashboard.comparison import overlay
 from gaugeboard.dashboard.panels import MAX_POINTS, thinned
+from gaugeboard.log.assembly import Assembly
+from gaugeboard.log.format import Record, record_line
 
 HOSTILE = '=</td><img src=x onerror="alert(1)">$\\frac$'
 
@@ -69,6 +72,31 @@ def test_a_nan_step_and_its_finding_are_marked():
     }
     assert marks["x", "None"] == [1] and marks["None", "--"] == [1, 1]
     assert figure.axes[0].get_shared_x_axes().joined(figure.axes[0], figure.axes[-1])
+
+
+def loss_panel(values, resume=None):
+    log = Assembly({"parameters": [], "modules": [], "settings": {}})
+    for step, value in enumerate(values):
+        if step == resume:
+            log.add({"type": "resume", "step": step})
+        log.add(record_line(Record(step, {"loss": value}), "step", {}))
+    return gb.plot(log.run(None)).axes[0]
+
+
+def test_minus_infinity_is_crossed_below_and_a_resumption_is_drawn():
+    lines = loss_panel([1.0, -np.inf, np.nan, 2.0], resume=3).lines
+    crosses = [line.get_xydata().tolist() for line in lines if line.get_marker() == "x"]
+    assert crosses == [[[2, 1]], [[1, 0]]]
+    assert [2.5, 2.5] in [list(line.get_xdata()) for line in lines]
+
+
+@pytest.mark.parametrize("ends", [(0, 1e3), (-1e4, 1e4), (-3, 1e30), (-1e60, 2), (-1e300, 1e300)])
+def test_tick_labels_stay_apart_over_many_decades(ends):
+    axes = loss_panel([1.0, 1.0, 1.0, *map(float, ends)])
+    axes.figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in axes.get_yticklabels()]
+    assert axes.get_yscale() == "symlog" and len(boxes) >= 3
+    assert all(below.y1 <= above.y0 for below, above in itertools.pairwise(boxes))
 
 
 def test_thinning_keeps_one_step_spikes():

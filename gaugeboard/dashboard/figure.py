@@ -6,7 +6,7 @@ from ..diagnosis import diagnose, verdict_text
 from ..log.reader import RunOrPath, load
 from ..log.run import Run
 from .catalogue import sections
-from .sheet import Sheet, dress, step_range
+from .sheet import Sheet, draw_panel, resumptions
 from .style import ALARM, GREY, Picture, styled
 
 _MAX_FINDINGS = 3
@@ -26,6 +26,11 @@ def describe(run: Run) -> str:
     return " · ".join(str(part) for part in parts if part)
 
 
+def key_to_marks(run: Run) -> str:
+    resumed = " · a solid grey line is a resumption" if resumptions(run) else ""
+    return f"orange crosses and cells are values that were not finite{resumed}"
+
+
 def plot(run_or_dir: RunOrPath, out: str | os.PathLike[str] | None = None) -> Picture:
     """Draw a run's dashboard, and save it if `out` names a PNG, PDF or SVG file."""
     run = load(run_or_dir)
@@ -33,10 +38,7 @@ def plot(run_or_dir: RunOrPath, out: str | os.PathLike[str] | None = None) -> Pi
     with styled():
         sheet = Sheet()
         sheet.write(run.name, 20, fontweight="bold")
-        sheet.write(
-            f"{describe(run)} · orange crosses and cells are values that were not finite",
-            color=GREY,
-        )
+        sheet.write(f"{describe(run)} · {key_to_marks(run)}", color=GREY)
         for finding in findings[:_MAX_FINDINGS]:
             colour = GREY if finding.severity == "note" else ALARM
             sheet.write(
@@ -52,7 +54,7 @@ def plot(run_or_dir: RunOrPath, out: str | os.PathLike[str] | None = None) -> Pi
             sheet.section(question, panels)
         picture, placed = sheet.build()
         for panel, axes in placed:
-            dress(axes, panel, panel.draw(axes, run), step_range([run]), findings)
+            draw_panel(axes, panel, run, findings)
         if out is not None:
             picture.write(out)
     return picture

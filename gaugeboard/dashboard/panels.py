@@ -43,7 +43,7 @@ def thinned(series: pd.Series) -> pd.Series:
 
 
 def draw_series(axes: Axes, series: pd.Series, look: int, label: str) -> None:
-    """A line, with a cross along the top for each value that is not finite."""
+    """A line, with a cross for each value that is not finite: below for −inf, and else above."""
     shown = thinned(series).replace([np.inf, -np.inf], np.nan)
     axes.plot(
         shown.index,
@@ -55,7 +55,8 @@ def draw_series(axes: Axes, series: pd.Series, look: int, label: str) -> None:
         markersize=3.5,
         label=label,
     )
-    mark_nonfinite(axes, series.index[~np.isfinite(series)].to_numpy())
+    mark_nonfinite(axes, series.index[~(series < np.inf)].to_numpy())
+    mark_nonfinite(axes, series.index[series == -np.inf].to_numpy(), height=0)
 
 
 def mark_estimates(axes: Axes, run: Run, series: pd.Series, look: int) -> bool:
@@ -69,20 +70,35 @@ def mark_estimates(axes: Axes, run: Run, series: pd.Series, look: int) -> bool:
     return len(rough) > 0
 
 
-def mark_nonfinite(axes: Axes, steps: np.ndarray) -> None:
+def mark_nonfinite(axes: Axes, steps: np.ndarray, height: float = 1) -> None:
     if len(steps):
         stretches = (steps - steps[0]) * 200 // (steps[-1] - steps[0] + 1)
         steps = steps[np.unique(stretches, return_index=True)[1]]
         place = axes.get_xaxis_transform()
         axes.plot(
             steps,
-            np.ones(len(steps)),
+            np.full(len(steps), height),
             "x",
             color=ALARM,
             transform=place,
             clip_on=False,
             scaley=False,
         )
+
+
+def _symmetric_log(axes: Axes, values: np.ndarray, usual: float) -> None:
+    """The linear part is as tall as the gap between two ticks, so that their labels stay apart."""
+    first = int(np.floor(np.log10(max(usual, 1e-150))))
+    ends = {sign: (sign * values).max() for sign in (-1, 1)}
+    decades = {sign: np.log10(end) - first for sign, end in ends.items() if end >= 10.0**first}
+    stride = max(1, int(np.ceil(sum(decades.values()) / 4)))
+    axes.set_yscale("symlog", linthresh=10.0**first, linscale=stride)
+    ticks = [
+        sign * 10.0 ** (first + k)
+        for sign, count in decades.items()
+        for k in range(0, int(count) + 1, stride)
+    ]
+    axes.yaxis.set_major_locator(ticker.FixedLocator(sorted([0, *ticks])))
 
 
 def choose_scale(axes: Axes, values: np.ndarray) -> None:
@@ -96,7 +112,7 @@ def choose_scale(axes: Axes, values: np.ndarray) -> None:
     elif len(sizes) and values.min() > 0 and sizes.max() > 30 * sizes.min():
         axes.set_yscale("log")
     elif len(sizes) and sizes.max() > 300 * np.median(sizes):
-        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(np.median(sizes))))
+        _symmetric_log(axes, values.clip(-1e150, 1e150), min(np.median(sizes), 1e147))
     narrow = len(sizes) and 1e-6 * sizes.max() < np.ptp(values) < 0.02 * sizes.max()
     axes.yaxis.set_major_formatter(lambda value, _: number(value, digits=7 if narrow else 4))
     axes.yaxis.set_minor_formatter(ticker.NullFormatter())

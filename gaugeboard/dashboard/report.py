@@ -17,9 +17,9 @@ from ..files import replacing
 from ..log.reader import RunOrPath, load
 from ..log.run import Run
 from .catalogue import sections
-from .figure import describe
+from .figure import describe, key_to_marks
 from .panels import Panel
-from .sheet import CELL_WIDTH, axes_box, cell_height, dress, step_range
+from .sheet import CELL_WIDTH, axes_box, cell_height, draw_panel
 from .style import Picture, number, styled
 
 MAX_ROWS = 50
@@ -43,7 +43,7 @@ def report(run_or_dir: RunOrPath, out: str | os.PathLike[str] | None = None) -> 
     with replacing(path, (".html", ".htm")) as draft:
         page = template.render(
             name=run.name,
-            description=describe(run),
+            description=f"{describe(run)} · {key_to_marks(run)}",
             findings=findings,
             all_clear=verdict_text(run, []),
             sections={
@@ -67,7 +67,7 @@ def _image(panel: Panel, run: Run, findings: list[Finding]) -> str:
     with styled():
         picture = Picture(figsize=(width, height), dpi=150)
         axes = picture.add_axes((left / width, bottom / height, across / width, up / height))
-        dress(axes, panel, panel.draw(axes, run), step_range([run]), findings)
+        draw_panel(axes, panel, run, findings)
         return base64.b64encode(picture._repr_png_()).decode()
 
 

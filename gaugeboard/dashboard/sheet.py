@@ -60,6 +60,16 @@ def dress(
             axes.axvline(finding.step, color=colour, linestyle="--", linewidth=1, zorder=1.5)
 
 
+def resumptions(run: Run) -> list[int]:
+    return run.events.loc[run.events["kind"] == "resume", "step"].tolist()
+
+
+def draw_panel(axes: Axes, panel: Panel, run: Run, findings: Sequence[Finding]) -> None:
+    dress(axes, panel, panel.draw(axes, run), step_range([run]), findings)
+    for step in resumptions(run) if panel.over_steps else []:
+        axes.axvline(step - 0.5, color=GREY, linewidth=0.8, zorder=1.5)
+
+
 class Sheet:
     """A page that is filled from the top. Its height is known only at the end."""
 
