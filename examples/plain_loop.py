@@ -1,4 +1,4 @@
-"""Fine-tune t5-small on real text under the standard preset. About three minutes on two cores."""
+"""Fine-tune t5-small on real text under the standard preset. About five minutes on two cores."""
 
 import argparse
 from itertools import islice
