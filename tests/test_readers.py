@@ -71,6 +71,7 @@ def test_a_nan_step_and_its_finding_are_marked():
         for line in figure.axes[0].lines
     }
     assert marks["x", "None"] == [1] and marks["None", "--"] == [1, 1]
+    assert any("dashed upright line is a finding" in text.get_text() for text in figure.texts)
     assert figure.axes[0].get_shared_x_axes().joined(figure.axes[0], figure.axes[-1])
 
 

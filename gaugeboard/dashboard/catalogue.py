@@ -27,7 +27,7 @@ _LEARNING: list[Panel] = [
         {"param_norm": ""},
     ),
     Lines(
-        "Distance travelled",
+        "How far the weights move",
         "A flat distance with large updates is a walk on the spot.",
         {"distance": "from the start", "update_size": "in one step"},
     ),

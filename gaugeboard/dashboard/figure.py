@@ -1,8 +1,9 @@
 """The dashboard."""
 
 import os
+from collections.abc import Sequence
 
-from ..diagnosis import diagnose, verdict_text
+from ..diagnosis import Finding, diagnose, verdict_text
 from ..log.reader import RunOrPath, load
 from ..log.run import Run
 from .catalogue import sections
@@ -26,9 +27,10 @@ def describe(run: Run) -> str:
     return " · ".join(str(part) for part in parts if part)
 
 
-def key_to_marks(run: Run) -> str:
+def key_to_marks(run: Run, findings: Sequence[Finding]) -> str:
+    found = " · a dashed upright line is a finding" if findings else ""
     resumed = " · a solid grey line is a resumption" if resumptions(run) else ""
-    return f"orange crosses and cells are values that were not finite{resumed}"
+    return f"orange crosses and cells are values that were not finite{found}{resumed}"
 
 
 def plot(run_or_dir: RunOrPath, out: str | os.PathLike[str] | None = None) -> Picture:
@@ -38,7 +40,8 @@ def plot(run_or_dir: RunOrPath, out: str | os.PathLike[str] | None = None) -> Pi
     with styled():
         sheet = Sheet()
         sheet.write(run.name, 20, fontweight="bold")
-        sheet.write(f"{describe(run)} · {key_to_marks(run)}", color=GREY)
+        sheet.write(describe(run), color=GREY)
+        sheet.write(key_to_marks(run, findings), color=GREY)
         for finding in findings[:_MAX_FINDINGS]:
             colour = GREY if finding.severity == "note" else ALARM
             sheet.write(

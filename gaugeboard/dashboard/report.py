@@ -43,7 +43,7 @@ def report(run_or_dir: RunOrPath, out: str | os.PathLike[str] | None = None) -> 
     with replacing(path, (".html", ".htm")) as draft:
         page = template.render(
             name=run.name,
-            description=f"{describe(run)} · {key_to_marks(run)}",
+            description=f"{describe(run)} · {key_to_marks(run, findings)}",
             findings=findings,
             all_clear=verdict_text(run, []),
             sections={
