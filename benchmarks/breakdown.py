@@ -18,7 +18,7 @@ from gaugeboard.capture import attention, hooks, watchers
 from gaugeboard.extensions.engine import extraction, guard
 from gaugeboard.numerics import ghost, reducer
 from gaugeboard.step import norms
-from gaugeboard.watch import cycle
+from gaugeboard.watching import cycle
 
 PARTS = {
     "Forward hooks": [(hooks._Hook, "__call__")],

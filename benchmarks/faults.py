@@ -7,6 +7,7 @@ rule is scored in seconds.
 import argparse
 import multiprocessing
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ import planted
 import torch
 import transformers
 from tables import show
+from watchers import add_launch_option
 
 import gaugeboard as gb
 
@@ -33,7 +35,7 @@ def loss_goes_bad(run):
     return bad.idxmax() if bad.any() else np.nan
 
 
-def score(job):
+def score(job, watcher=gb.Board):
     logs, truth, variant, family, seed = job
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
@@ -43,7 +45,7 @@ def score(job):
     training = planted.Training(family, seed * 10**6 + sum(f"{truth}{variant}{family}".encode()))
     if not folder.exists():
         recipe_for(truth, variant)(training)
-        training.run(folder)
+        training.run(folder, watcher)
     run = gb.load(folder)
     findings = [f for f in gb.diagnose(run) if f.severity != "note" or truth != "healthy"]
     found = findings[0].cause if findings else "healthy"
@@ -68,7 +70,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[21])
     parser.add_argument("--logs", type=Path, default=Path("runs/faults"))
+    add_launch_option(parser)
     args = parser.parse_args()
+    args.logs /= args.watcher.__name__
     kinds = [(cause, n) for cause, recipes in planted.FAULTS.items() for n in range(len(recipes))]
     kinds += [("healthy", name) for name in planted.HEALTHY]
     jobs = [(args.logs, "healthy", "pretrained t5-small", "t5", seed) for seed in args.seeds]
@@ -79,7 +83,7 @@ def main():
         for family in ("t5", "gpt2")
     ]
     with multiprocessing.get_context("spawn").Pool(2) as pool:
-        table = pd.DataFrame(pool.map(score, jobs, chunksize=1))
+        table = pd.DataFrame(pool.map(partial(score, watcher=args.watcher), jobs, chunksize=1))
 
     rows = []
     for truth, group in table.groupby("planted", sort=False):

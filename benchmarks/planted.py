@@ -84,12 +84,12 @@ class Training:
             "labels": labels.masked_fill(~keep, -100),
         }
 
-    def run(self, log_dir):
+    def run(self, log_dir, watcher=gb.Board):
         optimizer = self.make_optimizer([p for p in self.model.parameters() if p.requires_grad])
         scaler = torch.amp.GradScaler("cpu", self.loss_scale or 1.0, enabled=bool(self.loss_scale))
         rates = [group["lr"] for group in optimizer.param_groups]
         with (
-            gb.Board(self.model.train(), optimizer, log_dir=log_dir, scaler=scaler) as board,
+            watcher(self.model.train(), optimizer, log_dir=log_dir, scaler=scaler) as board,
             QuickFp16() if self.autocast == torch.float16 else nullcontext(),
         ):
             for step in range(self.steps):

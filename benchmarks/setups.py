@@ -261,8 +261,9 @@ class Setup:
         self.optimizer = self.make_optimizer and self.make_optimizer(trainable)
         self.scheduler = self.make_scheduler and self.make_scheduler(self.optimizer)
 
-    def run(self, log_dir):
+    def run(self, log_dir, watcher=gb.Board):
         """With `resume`, it stops half-way, and that function loads the checkpoint again."""
+        self.watcher = watcher
         fresh = copy.deepcopy(self.model) if self.resume else None
         self.start()
         self._train(log_dir, range(self.steps // 2 if self.resume else self.steps))
@@ -282,7 +283,7 @@ class Setup:
             "start_step": steps.start or None,
         }
         with (
-            gb.Board(
+            self.watcher(
                 self.called, self.optimizer, log_dir=log_dir, quantities=gauges, **options
             ) as self.board,
             QuickFp16() if self.autocast == torch.float16 else nullcontext(),

@@ -10,6 +10,7 @@ import tempfile
 import warnings
 import zlib
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import deliberate  # noqa: F401  (it adds the healthy set-ups)
@@ -20,20 +21,21 @@ import transformers
 from setups import Setup
 from silent import PLANTS
 from tables import show
+from watchers import add_launch_option
 
 import gaugeboard as gb
 
 RECIPES = {(name, family): (cause, recipe) for cause, name, family, recipe in PLANTS}
 
 
-def train(name, family, fault, seed, folder):
+def train(name, family, fault, seed, folder, watcher):
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(1)
     setup = Setup(family, zlib.crc32(f"{name} {family} {seed}".encode()))
     RECIPES[name, family][1](setup, fault)
-    setup.run(folder)
+    setup.run(folder, watcher)
 
 
 def train_as_rank(rank, store, *job):
@@ -44,14 +46,16 @@ def train_as_rank(rank, store, *job):
     torch.distributed.destroy_process_group()
 
 
-def score(job):
+def score(job, watcher=gb.Board):
     logs, name, family, fault, seed = job
     folder = logs / f"{name}-{family}-{'fault' if fault else 'sound'}-{seed}".replace(" ", "_")
     if not folder.exists() and name.startswith("two_ranks"):
         with tempfile.TemporaryDirectory() as scratch:
-            torch.multiprocessing.spawn(train_as_rank, (f"{scratch}/store", *job[1:], folder), 2)
+            torch.multiprocessing.spawn(
+                train_as_rank, (f"{scratch}/store", *job[1:], folder, watcher), 2
+            )
     elif not folder.exists():
-        train(*job[1:], folder)
+        train(*job[1:], folder, watcher)
     run = gb.load(folder)
     findings = gb.diagnose(run)
     live = run.events[run.events["kind"] == "finding"]
@@ -73,7 +77,9 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[7])
     parser.add_argument("--logs", type=Path, default=Path("runs/silent"))
     parser.add_argument("--only", default="", help="a part of a plant's name, module or cause")
+    add_launch_option(parser)
     args = parser.parse_args()
+    args.logs /= args.watcher.__name__
     jobs = [
         (args.logs, name, family, fault, seed)
         for seed in args.seeds
@@ -82,7 +88,7 @@ def main():
         if args.only in f"{name} {recipe.__module__} {cause}"
     ]
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        table = pd.DataFrame(pool.map(score, jobs))
+        table = pd.DataFrame(pool.map(partial(score, watcher=args.watcher), jobs))
     right, healthy = table["found"] == table["planted"], table["planted"] == "healthy"
     show(
         [

@@ -14,12 +14,13 @@ if TYPE_CHECKING:
     from .dashboard.report import report
     from .diagnosis import Finding, diagnose
     from .flight import FlightRecorder, replay
+    from .launch.session import watch
     from .log.reader import load
     from .log.run import Run
     from .numerics.masked import masked_mean, masked_var, masked_whiten
     from .precision.survey import check
     from .verification import verify
-    from .watch.board import Board
+    from .watching.board import Board
 
 __all__ = [
     "Board",
@@ -40,10 +41,11 @@ __all__ = [
     "replay",
     "report",
     "verify",
+    "watch",
 ]
 
 _HOMES = {
-    "Board": ".watch.board",
+    "Board": ".watching.board",
     "Finding": ".diagnosis",
     "FlightRecorder": ".flight",
     "Run": ".log.run",
@@ -57,6 +59,7 @@ _HOMES = {
     "replay": ".flight",
     "report": ".dashboard.report",
     "verify": ".verification",
+    "watch": ".launch.session",
 }
 
 

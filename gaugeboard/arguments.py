@@ -1,9 +1,15 @@
 """Checks of what users pass in."""
 
 import math
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from pkgutil import iter_modules
 from typing import Any
 
 from .errors import UsageError
+
+PRESETS = ("light", "standard", "full")
 
 
 def require_count(name: str, value: Any, least: int = 1) -> int:
@@ -16,6 +22,29 @@ def require_positive(name: str, value: Any) -> float:
     if not isinstance(value, int | float) or not 0 < value < math.inf:
         raise UsageError(f"{name} is {value!r}. Pass a positive number.")
     return float(value)
+
+
+def known_causes(names: str | Iterable[str]) -> list[str]:
+    """The names that a user has asked to ignore. Text may list several, with commas.
+
+    Each cause has a file of its name, so they are known without importing anything.
+    """
+    folder = Path(__file__).parent / "diagnosis" / "causes"
+    causes = [module.name for module in iter_modules([str(folder)])]
+    given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
+    chosen = [name.strip() for entry in given for name in str(entry).split(",") if name.strip()]
+    for name in chosen:
+        if name not in causes:
+            near = get_close_matches(name, causes, 1)
+            hint = f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(causes)}."
+            raise UsageError(f"There is no cause {name!r} to ignore. {hint}")
+    return chosen
+
+
+def require_preset(name: str) -> str:
+    if name not in PRESETS:
+        raise UsageError(f'There is no preset {name!r}. Choose "light", "standard" or "full".')
+    return name
 
 
 def is_one_number(value: Any) -> bool:

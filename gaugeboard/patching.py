@@ -1,7 +1,9 @@
 """Changes an attribute for a while."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
+from types import TracebackType
 from typing import Any
 
 _ABSENT = object()
@@ -19,3 +21,35 @@ def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
             delattr(owner, name)
         else:
             setattr(owner, name, own)
+
+
+@contextmanager
+def wrapped(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
+    """Calls go to `around(original, ...)`. An error in the original has its usual traceback.
+
+    If someone else wraps ours meanwhile, theirs stays, and ours only passes the call on.
+    """
+    original, active = getattr(owner, name), True
+
+    @wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return around(original, *args, **kwargs) if active else original(*args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = _from_call_of(original, error.__traceback__)
+            raise
+
+    setattr(owner, name, wrapper)
+    try:
+        yield
+    finally:
+        active = False
+        if getattr(owner, name) is wrapper:
+            setattr(owner, name, original)
+
+
+def _from_call_of(function: Any, traceback: TracebackType | None) -> TracebackType | None:
+    entry, code = traceback, getattr(function, "__code__", None)
+    while entry is not None and entry.tb_frame.f_code is not code:
+        entry = entry.tb_next
+    return entry or traceback

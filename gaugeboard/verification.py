@@ -112,6 +112,7 @@ def _ours(
         found[name] = torch.cat([_projected(tile) for _, tile in tiles(uses, grad.shape)], 1)
 
     capture, backward = Capture(model), Backward()
+    capture.attach()
     capture.focus.calls = True
     engine = Engine(capture)
     loss = loss_fn(model.root, batch)

@@ -43,6 +43,18 @@ class RandomState:
         np.random.set_state(self.numpy)
 
 
+@contextmanager
+def undisturbed_randomness() -> Iterator[None]:
+    """Keeps the host's global streams as they are."""
+    state = RandomState(
+        {"cpu": torch.get_rng_state()}, [], random.getstate(), np.random.get_state()
+    )
+    try:
+        yield
+    finally:
+        state.restore()
+
+
 def autocast_now(devices: Iterable[torch.device]) -> Autocast:
     return {
         device: torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None

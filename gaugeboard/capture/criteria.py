@@ -12,7 +12,13 @@ from .backward import Backward, is_linear
 from .forward import Forward
 from .graph import Edge, Node, kind, operands, saved, walk
 from .losses import TokenLosses
-from .torch_private.autograd import is_saved_behind_hook, node_number, result_shapes, saved_integer
+from .torch_private.autograd import (
+    is_saved_behind_hook,
+    node_number,
+    result_shapes,
+    saved_integer,
+    saved_number,
+)
 
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "MseLoss": F.mse_loss,
@@ -215,7 +221,10 @@ def class_count(loss: Tensor) -> int | None:
     return shape[min(1, len(shape) - 1)]
 
 
-def is_mean(loss: Tensor) -> bool:
-    """Whether `loss` comes straight from a reduction to the mean."""
+def mean_divisor(loss: Tensor) -> float | None:
+    """k, if `loss` is a mean over k, as in accumulation. For a plain mean it is 1."""
     node: Node = loss.grad_fn
-    return kind(node) == "Mean" or saved_integer(node, "reduction") == MEAN
+    divisor = 1.0
+    while kind(node) == "Div" and (number := saved_number(node, "other")) is not None:
+        node, divisor = operands(node)[0], divisor * number
+    return divisor if kind(node) == "Mean" or saved_integer(node, "reduction") == MEAN else None

@@ -1,6 +1,7 @@
 """Read-only views of an autograd graph."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -12,11 +13,24 @@ from .torch_private import autograd
 
 Node = autograd.Node
 _own_hooks = 0
+_held_at: int | None = None
 
 
 def hooks_of_others() -> int:
     """Grows whenever anyone else registers a hook. A graph does not show which hooks it has."""
-    return RemovableHandle.next_id - _own_hooks
+    return RemovableHandle.next_id - _own_hooks if _held_at is None else _held_at
+
+
+@contextmanager
+def own_hooks() -> Iterator[None]:
+    """Whatever is registered in here is ours."""
+    global _held_at, _own_hooks
+    outer, count = _held_at, hooks_of_others()
+    _held_at = count
+    try:
+        yield
+    finally:
+        _held_at, _own_hooks = outer, RemovableHandle.next_id - count
 
 
 class Edge(NamedTuple):

@@ -73,7 +73,7 @@ def _is_redirected(module: nn.Module) -> bool:
 
 
 class Capture:
-    """Records every outermost call and, when asked to, the calls of layers inside it."""
+    """Once attached, records every outermost call and, if asked to, the calls inside it."""
 
     def __init__(self, model: WatchedModel) -> None:
         self.model = model
@@ -81,11 +81,11 @@ class Capture:
         self.focus = Focus()
         self.outputs = Marks("gaugeboard outputs")
         self.calls = Marks("gaugeboard calls")
+        self.owner: object = None  # lives as long as the model, whose hooks hold this
         self.traced: tuple[Any, Any, Any] | None = None
         self._handles: dict[nn.Module, modules.HiddenHooks] = {}
         self._fused_layers: dict[nn.Module, bool] = {}
         self._awaiting_input: dict[nn.Module, list[weakref.ref[Call]]] = {}
-        self.attach()
 
     def attach(self) -> None:
         """Hook the modules that the model has now, and no others."""
@@ -104,6 +104,11 @@ class Capture:
             root = module is self.model.root
             before, after = _Hook(self, False, root), _Hook(self, True, root)
             self._handles[module] = modules.HiddenHooks(module, before, after)
+
+    def join(self, module: nn.Module, args: Any, kwargs: Any) -> None:
+        """Record a call that has already begun, and so will not run the hook before it."""
+        if module in self._handles:
+            _Hook(self, False, False)(module, args, kwargs)
 
     def _hides_root(self, wrapper: nn.Module) -> bool:
         """Whether the whole batch can only be seen going into this wrapper."""

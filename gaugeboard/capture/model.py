@@ -54,10 +54,6 @@ class WatchedModel:
         self.refresh()
 
     def refresh(self) -> None:
-        self._scan()
-        self.trainable = {n: p for n, p in self.parameters.items() if p.requires_grad and p.numel()}
-
-    def _scan(self) -> None:
         self.module_names: dict[nn.Module, str] = {}
         self.parameters: dict[str, torch.Tensor] = {}
         self.slots: dict[nn.Module, dict[str, str]] = {}  # attribute -> parameter name
@@ -83,6 +79,11 @@ class WatchedModel:
         self.parameter_set = set(self.parameters.values())
         self.dtypes = {p.dtype for p in self.parameters.values()}
         self.sharded = any(map(is_sharded, self.parameters.values()))
+        self.trainable = {
+            name: p
+            for name, p in self.parameters.items()
+            if p.requires_grad and not nn.parameter.is_lazy(p) and p.numel()
+        }
 
     def batch_norms(self, training: dict[nn.Module, bool]) -> tuple[str, ...]:
         """The layers that normalise over the batch, given each module's training flag."""

@@ -51,7 +51,7 @@ class OptimizerSteps(Check):
         self._empty = self._empty + 1 if grads and not any(sizes.values()) else 0
         if self._empty == FROM_THE_START:
             self.state(step, Updates(idle="cleared first", since=step.number - self._empty + 1))
-        elif Updates not in self._states and grads and not self._empty:
+        elif grads and not self._empty:
             self.state(step, Updates(idle=""))
 
 

@@ -10,52 +10,54 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..errors import GaugeboardError, GaugeboardWarning, UsageError
+from ..errors import GaugeboardError, GaugeboardWarning, UsageError, printable
+from ..log.folders import STEPS_FILE, logs_at, logs_inside
 from ..version import __version__
+from . import run as launcher
+from .statuses import COULD_NOT_RUN, FOUND_TROUBLE, INTERRUPTED, status_of
 
-FOUND_TROUBLE, COULD_NOT_RUN, INTERRUPTED = 1, 2, 130
+
+def _outputs(args: argparse.Namespace) -> dict[Path, Path | None]:
+    """Each log that RUN stands for, and the place for its output: for several, one each."""
+    out, logs = args.output, logs_inside(args.run)
+    if out is None or len(logs) < 2:
+        return dict.fromkeys(logs or [args.run], out)
+    if out.suffix and not out.is_dir():
+        return {log: out.with_stem(f"{out.stem}-{log.name}") for log in logs}
+    return {log: out / log.name for log in logs}
 
 
 def _plot(args: argparse.Namespace) -> int:
     from ..dashboard.figure import plot
-    from ..log.format import STEPS_FILE
 
-    drawn = None
+    drawn: dict[Path, int] = {}
     while True:
-        steps = args.run / STEPS_FILE if args.run.is_dir() else args.run.with_name(STEPS_FILE)
-        size = steps.stat().st_size if steps.exists() else 0
-        if size != drawn:
-            out = args.output or steps.with_name("dashboard.png")
-            plot(args.run, out)
-            print(out, flush=True)
+        for log, out in _outputs(args).items():
+            steps = log / STEPS_FILE if log.is_dir() else log.with_name(STEPS_FILE)
+            size = steps.stat().st_size if steps.exists() else 0
+            if size != drawn.get(log):
+                out = out or steps.with_name("dashboard.png")
+                plot(log, out)
+                print(out, flush=True)
+            drawn[log] = size
         if not args.watch:
             return 0
-        drawn = size
         time.sleep(args.interval)
 
 
 def _diagnose(args: argparse.Namespace) -> int:
-    from ..diagnosis import diagnose, verdict_text
-    from ..log.reader import load
+    from ..diagnosis.verdict import verdict_on
 
-    run = load(args.run)
-    findings = diagnose(run, ignore=args.ignore)
-    if args.json:
-        print(json.dumps([dataclasses.asdict(finding) for finding in findings], indent=2))
-    else:
-        print(_printable(verdict_text(run, findings)))
-    return FOUND_TROUBLE if any(finding.severity != "note" for finding in findings) else 0
-
-
-def _printable(text: str) -> str:
-    """Names from a log must not steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else "?" for c in text)
+    findings, text = verdict_on(logs_at(args.run), args.ignore)
+    print(json.dumps(list(map(dataclasses.asdict, findings)), indent=2) if args.json else text)
+    return status_of(findings)
 
 
 def _report(args: argparse.Namespace) -> int:
     from ..dashboard.report import report
 
-    print(report(args.run, args.output))
+    for log, out in _outputs(args).items():
+        print(report(log, out))
     return 0
 
 
@@ -63,12 +65,12 @@ def _compare(args: argparse.Namespace) -> int:
     from ..dashboard.comparison import overlay, partings
     from ..log.reader import load
 
-    runs = [load(folder) for folder in args.runs]
+    runs = [load(log) for folder in args.runs for log in logs_at(folder)]
     if len(runs) < 2:
         raise UsageError("There is nothing to compare one run with. Pass two or more.")
     sentences = partings(runs)
     overlay(runs, sentences, args.output)
-    print(_printable("\n".join(sentences)), args.output, sep="\n")
+    print(printable("\n".join(sentences)), args.output, sep="\n")
     return 0
 
 
@@ -76,14 +78,15 @@ def _export(args: argparse.Namespace) -> int:
     from ..log.export import export, export_all
     from ..log.reader import load
 
-    run = load(args.run)
-    folder = Path(run.path or ".", "export")
-    out = args.output or (folder / f"{args.table}.{args.format}" if args.table else folder)
-    if args.table or (out.suffix and not out.is_dir()):
-        export(run, args.table or "scalars", out)
-    else:
-        export_all(run, out, f".{args.format}")
-    print(out)
+    for log, given in _outputs(args).items():
+        run = load(log)
+        folder = Path(run.path or ".", "export")
+        out = given or (folder / f"{args.table}.{args.format}" if args.table else folder)
+        if args.table or (out.suffix and not out.is_dir()):
+            export(run, args.table or "scalars", out)
+        else:
+            export_all(run, out, f".{args.format}")
+        print(out)
     return 0
 
 
@@ -151,7 +154,7 @@ def _parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(action.__name__[1:], help=summary, description=summary)
         sub.set_defaults(action=action)
         if takes == "run":
-            sub.add_argument("run", metavar="RUN", type=Path, help="a board's log_dir")
+            sub.add_argument("run", metavar="RUN", type=Path, help="a log, or a folder of logs")
         if takes == "model":
             sub.add_argument("model", metavar="MODEL", help="a hub name or a checkpoint's folder")
             sub.add_argument(
@@ -167,6 +170,19 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument("-o", "--output", metavar="FILE", type=Path, help=output)
         return sub
 
+    def ignoring(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument(
+            "--ignore",
+            metavar="CAUSE",
+            action="append",
+            default=[],
+            help="leave this cause out; repeat it, or list several with commas",
+        )
+
+    summary = "run a training script as python would, watch it, and say what went wrong"
+    sub = commands.add_parser("run", help=summary, description=summary)
+    launcher.add_options(sub)
+    ignoring(sub)
     sub = command(
         _plot, "draw the dashboard", "run", "PNG, PDF or SVG (default: RUN/dashboard.png)"
     )
@@ -179,13 +195,7 @@ def _parser() -> argparse.ArgumentParser:
         help="between looks at the log (default: 5)",
     )
     sub = command(_diagnose, "say what went wrong, where, and what to do", "run")
-    sub.add_argument(
-        "--ignore",
-        metavar="CAUSE",
-        action="append",
-        default=[],
-        help="leave this cause out; repeat it, or list several with commas",
-    )
+    ignoring(sub)
     sub.add_argument("--json", action="store_true", help="print the findings as a JSON list")
     command(_report, "write one HTML file to share", "run", "default: RUN/report.html")
     sub = command(_compare, "overlay runs and say where they part", output="default: compare.png")
@@ -228,7 +238,18 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        if words[:1] != ["run"]:
+            return _act(_parser().parse_args(words))
+        options, script = launcher.split(words[1:])
+        return launcher.run(_parser().parse_args(["run", *options]), options, script)
+    except (GaugeboardError, OSError) as error:
+        print(f"gaugeboard: {printable(' '.join(str(error).split()))}", file=sys.stderr)
+        return COULD_NOT_RUN
+
+
+def _act(args: argparse.Namespace) -> int:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # a Windows pipe cannot encode √
     with warnings.catch_warnings():
@@ -241,8 +262,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         try:
             return args.action(args)
-        except (GaugeboardError, OSError) as error:
-            print(f"gaugeboard: {_printable(' '.join(str(error).split()))}", file=sys.stderr)
-            return COULD_NOT_RUN
         except KeyboardInterrupt:
             return INTERRUPTED

@@ -22,7 +22,7 @@ from ..log.reader import load
 from ..precision import check, repair
 from ..precision.loading import load_model, load_tokenizer
 from ..quantities import HessianEigenvalues, preset
-from ..watch.board import Board
+from ..watching.board import Board
 
 STEPS_BEFORE_REPAIR = 3
 

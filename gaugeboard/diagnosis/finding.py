@@ -22,6 +22,7 @@ class Finding:
     where: str | None = None
     examples: list[Any] = field(default_factory=list)
     effects: list["Finding"] = field(default_factory=list)
+    run: str | None = None  # the log's name, if a parent folder was diagnosed
 
     @property
     def headline(self) -> str:

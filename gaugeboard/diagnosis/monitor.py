@@ -14,7 +14,7 @@ from typing import IO
 import msgspec
 
 from ..errors import GaugeboardError
-from ..log.format import STEPS_FILE
+from ..log.folders import STEPS_FILE
 from ..log.reader import assemble
 from .finding import Finding
 from .verdict import diagnose
@@ -42,16 +42,16 @@ def print_findings_since() -> None:
 
 class Monitor:
     def __init__(self, folder: Path, first_step: int) -> None:
-        self._folder, self._first_step = folder, first_step
+        self.folder, self._first_step = folder, first_step
         self._child: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
 
     def look(self, wait: bool) -> list[Finding] | None:
         """The findings; or None, and `collect` will have them."""
-        path = self._folder / STEPS_FILE
+        path = self.folder / STEPS_FILE
         if not path.exists():
             return None
         if path.stat().st_size <= SHORT_LOG_BYTES:
-            return findings_since(self._folder, self._first_step)
+            return findings_since(self.folder, self._first_step)
         if wait:
             self.stop()
         if self._child is None:
@@ -63,7 +63,7 @@ class Monitor:
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
         output = tempfile.TemporaryFile()  # noqa: SIM115  (a pipe would fill up while nobody reads)
         process = subprocess.Popen(
-            [sys.executable, "-c", code, self._folder, str(self._first_step)],
+            [sys.executable, "-c", code, self.folder, str(self._first_step)],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.DEVNULL,

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from difflib import get_close_matches
 from enum import Enum, auto
+from typing import Literal
 
-from ..errors import UsageError
 from ..log.run import Run
 from .finding import CAUSES, Finding
 
 Search = Callable[[Run], Iterator[Finding]]
+Line = Literal["backward", "update"]
 
 
 class Symptom(Enum):
@@ -53,6 +53,7 @@ class Cause:
     symptom: Symptom | None
     forewarns: str | None
     ruled_out: Callable[[Run], bool] | None
+    at_line: Line | None
 
 
 REGISTRY: dict[str, Cause] = {}
@@ -68,6 +69,7 @@ def cause(
     symptom: Symptom | None = None,
     forewarns: str | None = None,
     ruled_out: Callable[[Run], bool] | None = None,
+    at_line: Line | None = None,
 ) -> Callable[[Search], Search]:
     """Declare a function that yields this cause's findings for a run.
 
@@ -80,6 +82,7 @@ def cause(
         symptom: What it counts as, if another cause can bring it about.
         forewarns: A cause of which it is only the early sign.
         ruled_out: Whether the log holds enough to exclude it, given that it was not found.
+        at_line: For a fault of the loop, the line of the user's code that is nearest to it.
     """
 
     def register(search: Search) -> Search:
@@ -94,6 +97,7 @@ def cause(
             symptom,
             forewarns,
             ruled_out,
+            at_line,
         )
         return search
 
@@ -102,19 +106,3 @@ def cause(
 
 def causes_in_order() -> list[Cause]:
     return sorted(REGISTRY.values(), key=lambda each: (each.precedence, each.name))
-
-
-def known_causes(names: str | Iterable[str]) -> list[str]:
-    """The names that a user has asked to ignore. Text may list several, with commas."""
-    given = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
-    chosen = [name.strip() for entry in given for name in str(entry).split(",") if name.strip()]
-    for name in chosen:
-        if name not in REGISTRY:
-            near = get_close_matches(name, REGISTRY, 1)
-            hint = (
-                f"Did you mean {near[0]}?"
-                if near
-                else f"Choose from {', '.join(sorted(REGISTRY))}."
-            )
-            raise UsageError(f"There is no cause {name!r} to ignore. {hint}")
-    return chosen

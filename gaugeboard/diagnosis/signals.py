@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .. import metrics
-from ..log.facts import F, ObserverTimes
+from ..log.facts import F, ObserverTimes, ScriptEnded, Settings
 from ..log.run import Run
 
 
@@ -71,3 +71,9 @@ def has_ended(run: Run) -> bool:
     """Whether the latest board was closed, which is when it logs its times."""
     last = run.series(metrics.LOSS).index.max()
     return any(fact.step >= last for fact in run.facts_of(ObserverTimes))
+
+
+def script_ending(run: Run) -> ScriptEnded | None:
+    """How a launched script ended, unless a resumption has gone on from there."""
+    last = max(run.scalars.index.max() if len(run.scalars) else 0, run.facts_of(Settings)[-1].step)
+    return next((fact for fact in reversed(run.facts_of(ScriptEnded)) if fact.step >= last), None)

@@ -1,24 +1,38 @@
 """Looks for each cause, and folds after-effects under their root cause."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from .. import metrics
-from ..log.facts import Settings
+from ..arguments import known_causes
+from ..errors import printable
+from ..log.facts import LoopLines, Settings
+from ..log.folders import logs_inside
 from ..log.reader import RunOrPath, load
 from ..log.run import Run
 from .causes.not_checked import failed_search
 from .finding import SEVERITIES, Finding
-from .registry import NO_PROGRESS, REGISTRY, Symptom, causes_in_order, known_causes
+from .registry import NO_PROGRESS, REGISTRY, Symptom, causes_in_order
+from .signals import script_ending
 
 # Most gauges are read every tenth step, so a cause may show a little after its effect.
 SAMPLING_LAG = 20
+_ENDINGS = {  # the others are findings
+    "finished": "The script finished.",
+    "stopped": "The script was stopped after the steps that were asked for.",
+}
 
 
 def diagnose(run: RunOrPath, *, ignore: str | Iterable[str] = ()) -> list[Finding]:
     """What went wrong in a run, root cause first. Empty for a healthy one.
 
-    `ignore` names causes to leave out, besides those that the run's board was told to.
+    `ignore` names causes to leave out, besides those that the run's board was told to. Of a parent
+    folder, the findings of its logs come one log after another, each with the log's name in `run`.
     """
+    if not isinstance(run, Run) and (logs := logs_inside(Path(run))):
+        names = known_causes(ignore)
+        return [replace(f, run=log.name) for log in logs for f in diagnose(log, ignore=names)]
     run = load(run)
     ignored = {*known_causes(ignore), *run.facts_of(Settings)[-1].ignored}
     findings, excluded = [], []
@@ -35,6 +49,7 @@ def diagnose(run: RunOrPath, *, ignore: str | Iterable[str] = ()) -> list[Findin
     own_severity = {id(finding): SEVERITIES.index(finding.severity) for finding in findings}
     _fold(findings)
     for finding in findings:
+        _point_into_code(finding, run)
         if (
             excluded
             and finding.severity != "note"
@@ -52,6 +67,20 @@ def diagnose(run: RunOrPath, *, ignore: str | Iterable[str] = ()) -> list[Findin
         )
 
     return sorted(findings, key=importance)
+
+
+def _point_into_code(finding: Finding, run: Run) -> None:
+    which = REGISTRY[finding.cause].at_line
+    known = run.facts_of(LoopLines) if which else []
+    lines = known[-1] if known else None
+    if lines is None or not lines.backward:
+        return
+    finding.where = finding.where or (which == "update" and lines.update) or lines.backward
+    if lines.update == lines.backward:  # a framework runs the loop
+        finding.evidence += f" The training is started at {lines.backward}."
+    else:
+        update = f", and the optimizer steps at {lines.update}" if lines.update else ""
+        finding.evidence += f" The backward pass is at {lines.backward}{update}."
 
 
 def _fold(findings: list[Finding]) -> None:
@@ -83,11 +112,23 @@ def _explains(root: Finding, other: Finding) -> bool:
 
 
 def verdict_text(run: Run, findings: list[Finding]) -> str:
+    ending = script_ending(run)
+    closing = _ENDINGS.get(ending.how, "") if ending else ""
     if findings:
-        return "\n\n".join(map(str, findings))
+        return "\n\n".join(filter(None, [*map(str, findings), closing]))
     steps = len(run.series(metrics.LOSS))
-    return (
-        f"Nothing wrong was found in {steps} step{'s' * (steps != 1)}."
-        if steps
-        else "The log has no steps yet."
-    )
+    if not steps:
+        return "The log has no steps yet."
+    return f"Nothing wrong was found in {steps} step{'s' * (steps != 1)}. {closing}".strip()
+
+
+def verdict_on(logs: Sequence[Path], ignore: str | Iterable[str] = ()) -> tuple[list[Finding], str]:
+    """The findings of one log or of several, and what a terminal is to show of them."""
+    everything, texts = [], []
+    for log in logs:
+        run = load(log)
+        findings = diagnose(run, ignore=ignore)
+        several = len(logs) > 1
+        everything += [replace(f, run=log.name) for f in findings] if several else findings
+        texts.append(f"== {log} ==\n" * several + verdict_text(run, findings))
+    return everything, printable("\n\n".join(texts))

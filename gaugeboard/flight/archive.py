@@ -156,6 +156,7 @@ def replay(incident: str | os.PathLike[str], model: nn.Module) -> dict[str, Any]
     backward.cotangents = cotangents
     backward.count_examples(content["size"])
     capture = Capture(watched)
+    capture.attach()
     try:
         loss = _loss(capture, backward, weights)
         finite = bool((content["loss"] if loss is None else loss).isfinite())

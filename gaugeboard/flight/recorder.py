@@ -16,7 +16,7 @@ from ..arguments import require_count
 from ..capture.watchers import Activations
 from ..diagnosis.causes.outlier_example import WITH_A_LOSS_SPIKE
 from ..errors import Unavailable
-from ..log.format import INCIDENTS_DIR
+from ..log.folders import INCIDENTS_DIR
 from ..numerics.sums import floats
 from ..quantities.examples import loss_columns
 from ..step.block import Block
@@ -86,11 +86,10 @@ class FlightRecorder(Observer):
             usual = np.median(earlier, 0).tolist()
             report.update(zip(_SPIKE_FACTORS, now, strict=True), high=self._high)
             report.update(zip((f"usual_{name}" for name in _SPIKE_FACTORS), usual, strict=True))
+        folder = step.ranks.gather("folder", str(step.events.folder))[0]
         if block is not None:
             try:
-                report["saved"] = self._save(
-                    step, block, report, step.events.folder / INCIDENTS_DIR
-                )
+                report["saved"] = self._save(step, block, report, Path(folder, INCIDENTS_DIR))
             except (OSError, Unavailable) as error:
                 report["not_saved"] = str(error)
         saved = [

@@ -4,21 +4,20 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
-from itertools import count, takewhile
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from ..arguments import is_one_number
-from ..diagnosis.registry import known_causes
+from ..arguments import is_one_number, known_causes
 from ..errors import warn
 from ..flight import FlightRecorder
-from ..log.format import HEADER_FILE, STEPS_FILE
+from ..log.folders import holds_log, trainings_in
 from ..metrics import ALWAYS_OURS
 from ..quantities.base import Quantity
 from ..quantities.presets import resolve
-from ..watch.board import Board
+from ..watching.board import Board
 
 PREFIX = "gaugeboard/"
 
@@ -27,8 +26,13 @@ def prefixed(scalars: Mapping[str, float]) -> dict[str, float]:
     return {PREFIX + name: value for name, value in scalars.items()}
 
 
-def _holds_log(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (HEADER_FILE, STEPS_FILE))
+def evaluation_results(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """The single numbers among them, under names that the board does not use itself."""
+    return {
+        f"eval_{name}" if name in ALWAYS_OURS else name: float(value)
+        for name, value in metrics.items()
+        if is_one_number(value)
+    }
 
 
 class BoardCallback:
@@ -84,8 +88,8 @@ class BoardCallback:
                 observer.load_state_dict(deepcopy(state))
         elif step:
             options["log_dir"] = self._latest_folder()
-        if start_step is None and (latest := self._latest_folder()) and _holds_log(latest):
-            options["log_dir"] = next(f for f in self._folders() if not _holds_log(f))
+        if start_step is None and (latest := self._latest_folder()) and holds_log(latest):
+            options["log_dir"] = next(f for f in self._folders() if not holds_log(f))
             warn(f"{latest} already holds a log, so this one goes to {options['log_dir']}.")
         self.board = Board(model, optimizer, scaler=scaler, start_step=start_step, **options)
         self._folder = options["log_dir"] or self.board.log_dir
@@ -94,11 +98,10 @@ class BoardCallback:
     def _folders(self) -> Iterator[Path]:
         """`log_dir`, and then a subfolder for each further training."""
         if (given := self._options["log_dir"]) is not None:
-            yield Path(given)
-            yield from (Path(given, f"training-{number}") for number in count(2))
+            yield from trainings_in(Path(given))
 
     def _latest_folder(self) -> Path | None:
-        used = list(takewhile(_holds_log, self._folders()))
+        used = list(takewhile(holds_log, self._folders()))
         return used[-1] if used else next(self._folders(), None)
 
     @contextmanager
@@ -114,11 +117,8 @@ class BoardCallback:
                 block.close()
 
     def _log_metrics(self, metrics: Mapping[str, Any]) -> None:
-        """Evaluation results, of which the board takes the single numbers."""
-        if self.board is None or self.board.closed:
-            return
-        numbers = {name: value for name, value in metrics.items() if is_one_number(value)}
-        self.board.log(**{f"eval_{n}" if n in ALWAYS_OURS else n: v for n, v in numbers.items()})
+        if self.board is not None and not self.board.closed:
+            self.board.log(**evaluation_results(metrics))
 
     def _should_stop(self) -> bool:
         if not self._stop_on_error or self.board is None:

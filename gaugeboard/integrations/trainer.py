@@ -1,27 +1,19 @@
 """A callback for transformers' `Trainer` and `Seq2SeqTrainer`."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
 from transformers import Trainer, TrainerCallback
 
 from ..errors import UsageError, warn
-from ..patching import replaced
 from .common import BoardCallback, prefixed
+from .trainer_loop import TrainerLoop, obstacle, tokenizer_of, without_timings
 
 _STATE_FILE = "gaugeboard.safetensors"
-_UNWATCHABLE = ("DEEPSPEED", "MEGATRON_LM")
 
 
 class GaugeboardCallback(BoardCallback, TrainerCallback):
-    """`trainer.add_callback(GaugeboardCallback(trainer, log_dir=...))`
-
-    Callbacks are not told of the backward pass, so this one wraps the trainer's while it trains.
-    """
+    """`trainer.add_callback(GaugeboardCallback(trainer, log_dir=...))`"""
 
     def __init__(self, trainer: Trainer, **options: Any) -> None:
         if not isinstance(trainer, Trainer):
@@ -29,21 +21,16 @@ class GaugeboardCallback(BoardCallback, TrainerCallback):
                 f"trainer is a {type(trainer).__name__}. Build the Trainer first, then call "
                 "trainer.add_callback(GaugeboardCallback(trainer))."
             )
-        own = getattr(trainer, "processing_class", None)
-        super().__init__(**{"tokenizer": own if hasattr(own, "decode") else None, **options})
+        super().__init__(**{"tokenizer": tokenizer_of(trainer), **options})
         self._trainer = trainer
-        self._patches = ExitStack()
-        self._block_options: dict[str, Any] = {}
+        self._loop: TrainerLoop | None = None
         self._unreported: dict[str, float] = {}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._patches.close()
+        self._let_go()
         trainer, accelerator = self._trainer, self._trainer.accelerator
-        if accelerator.distributed_type.name in _UNWATCHABLE:
-            warn(
-                f"{accelerator.distributed_type.name} steps the optimizer inside its backward "
-                "pass, so this run is not watched."
-            )
+        if (why := obstacle(trainer)) is not None:
+            warn(why)
             return
         board = self._open(
             trainer.model_wrapped,
@@ -55,32 +42,15 @@ class GaugeboardCallback(BoardCallback, TrainerCallback):
         if state.global_step:
             with board.guarded("Restoring the board's state"):
                 board.load_state(_state_path(args, state), missing_ok=True)
-        self._wrap(accelerator, "backward", self._backward)
-        # A subclass's compute_loss may keep count of things, so it is never called again.
-        if type(trainer).compute_loss is Trainer.compute_loss:
-            self._wrap(trainer, "compute_loss", self._compute_loss)
+        self._loop = TrainerLoop(trainer, self._block)
         if self._log_to_trainer:
             board.add_listener(lambda _, scalars: self._unreported.update(scalars))
-            self._wrap(trainer, "log", self._log)
+            self._loop.wrap(trainer, "log", self._log)
 
-    def _wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-        self._patches.enter_context(replaced(owner, name, partial(wrapper, getattr(owner, name))))
-
-    def _compute_loss(
-        self, original: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any
-    ) -> Any:
-        trainer, self._block_options = self._trainer, {}
-        if model.training and (trainer.label_smoother or trainer.compute_loss_func):
-            batch = dict(inputs)  # the original takes the labels out
-            self._block_options["closure"] = lambda: original(model, dict(batch), *args, **kwargs)
-            if trainer.label_smoother and isinstance(batch.get("labels"), Tensor):
-                self._block_options["mask"] = batch["labels"] != -100
-        return original(model, inputs, *args, **kwargs)
-
-    def _backward(self, original: Any, loss: Tensor, **kwargs: Any) -> None:
-        options, self._block_options = self._block_options, {}
-        with self._block(loss, final=self._trainer.accelerator.sync_gradients, **options):
-            original(loss, **kwargs)
+    def _let_go(self) -> None:
+        loop, self._loop = self._loop, None
+        if loop is not None:
+            loop.close()
 
     def _log(self, original: Any, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if "loss" in logs:
@@ -96,13 +66,7 @@ class GaugeboardCallback(BoardCallback, TrainerCallback):
     def on_evaluate(
         self, args: Any, state: Any, control: Any, metrics: Any = None, **_: Any
     ) -> None:
-        self._log_metrics(
-            {
-                name: v
-                for name, v in (metrics or {}).items()
-                if not name.endswith(("runtime", "per_second", "epoch"))
-            }
-        )
+        self._log_metrics(without_timings(metrics))
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.board is not None and not self.board.closed:
@@ -111,7 +75,7 @@ class GaugeboardCallback(BoardCallback, TrainerCallback):
                     self.board.save_state(_state_path(args, state))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._patches.close()
+        self._let_go()
         if self.board is not None:
             self.board.close()
 

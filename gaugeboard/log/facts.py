@@ -51,6 +51,7 @@ class Settings(Fact):
     versions: dict[str, Any] | None = None
     model: dict[str, Any] = {}
     optimizer: OptimizerSettings | None = None
+    other_optimizers: list[OptimizerSettings] = []
     settings: dict[str, Any] = {}
 
     @property
@@ -74,7 +75,34 @@ class ObserverTimes(Fact):
     seconds: dict[str, float]
 
 
+class Launched(Fact):
+    """No board was placed by hand. The model and the ends of its steps were inferred."""
+
+    script: str = ""  # empty under `gaugeboard.watch`
+
+
+class ScriptEnded(Fact):
+    """How a launched script ended. One that was killed leaves no such fact."""
+
+    how: Literal["finished", "stopped", "exception", "exit status", "interrupted"]
+    message: str = ""
+    line: str = ""  # in the user's code
+
+
+class LastWeights(Fact):
+    """The norm of the weights as a launched training ended, by which a resumption is known."""
+
+    norm: float
+
+
 # The loop
+
+
+class LoopLines(Fact):
+    """Places in the user's code, such as `train.py:42`."""
+
+    backward: str
+    update: str = ""
 
 
 class StaleGradients(Fact):
@@ -97,6 +125,7 @@ class Updates(Fact):
 
     idle: Literal["", "discarded", "piling up", "cleared first"]
     since: int = 0
+    passes: int = 0  # if no end of a step could be inferred, the backward passes so far
 
 
 class OptimizerParameters(Fact):

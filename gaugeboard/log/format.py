@@ -9,9 +9,6 @@ from .facts import Fact, Settings
 
 FORMAT = "gaugeboard"
 VERSION = 2
-HEADER_FILE = "run.json"
-STEPS_FILE = "steps.jsonl"
-INCIDENTS_DIR = "incidents"
 
 MAX_LINE_BYTES = 64 * 2**20
 MAX_NESTING = 32

@@ -13,16 +13,8 @@ import orjson
 
 from ..errors import LogError, warn
 from .assembly import Assembly
-from .format import (
-    FORMAT,
-    HEADER_FILE,
-    MAX_LINE_BYTES,
-    MAX_NESTING,
-    NAME_TABLES,
-    STEPS_FILE,
-    VERSION,
-    settings_in,
-)
+from .folders import HEADER_FILE, STEPS_FILE, logs_inside
+from .format import FORMAT, MAX_LINE_BYTES, MAX_NESTING, NAME_TABLES, VERSION, settings_in
 from .run import Run
 
 RunOrPath = Run | str | os.PathLike[str]
@@ -86,9 +78,11 @@ def read_header(folder: Path) -> dict[str, Any]:
         raise LogError(f"{folder} is a file, not a run. Pass the folder that holds {HEADER_FILE}.")
     path = folder / HEADER_FILE
     if not path.is_file():
-        inside = next(folder.glob(f"*/{HEADER_FILE}"), None)
+        inside = [str(log) for log in logs_inside(folder)]
         state = f"has no {HEADER_FILE}" if any(folder.iterdir()) else "is empty"
-        hint = f"Did you mean {inside.parent}?" if inside else "Pass the log_dir of a run."
+        hint = (
+            f"Did you mean {' or '.join(inside[:4])}?" if inside else "Pass the log_dir of a run."
+        )
         raise LogError(f"{folder} {state}, so it is not a gaugeboard run. {hint}")
     try:
         with open(path, "rb") as file:

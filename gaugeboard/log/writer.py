@@ -1,6 +1,7 @@
 """Appends lines to a run's folder, and outlasts a full disk or a removed folder."""
 
 import os
+import shutil
 import time
 from collections import deque
 from contextlib import suppress
@@ -11,14 +12,33 @@ import filelock
 import orjson
 
 from ..errors import LogError, UsageError, warn
-from .facts import Settings
-from .format import HEADER_FILE, NAME_TABLES, STEPS_FILE, fact_line, settings_in, strict
+from .facts import Fact, Settings
+from .folders import HEADER_FILE, INCIDENTS_DIR, STEPS_FILE, holds_log
+from .format import NAME_TABLES, fact_line, settings_in, strict
 from .reader import assemble, read_header
 
 BACKLOG_BYTES = 16 * 2**20
+_LOCK_FILE = ".lock"
 
 
-def new_folder(parent: str = "runs") -> Path:
+def _lock_of(folder: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(folder / _LOCK_FILE, timeout=0, thread_local=False)
+
+
+def is_being_written(folder: Path) -> bool | None:
+    """Whether a living process has the log open. None if that cannot be told."""
+    if not (folder / _LOCK_FILE).exists():
+        return None
+    try:
+        with _lock_of(folder):
+            return False
+    except filelock.Timeout:
+        return True
+    except (OSError, NotImplementedError):
+        return None
+
+
+def new_folder(parent: str | Path = "runs") -> Path:
     """Create a dated folder that nobody else has."""
     stem, attempt = time.strftime("%Y-%m-%d_%H-%M-%S"), 1
     while True:
@@ -43,7 +63,7 @@ class Writer:
         self._trouble: str | None = None
         self._dropped = 0
         self._step = start_step or 0
-        self._lock = filelock.FileLock(self.folder / ".lock", timeout=0, thread_local=False)
+        self._lock = _lock_of(self.folder)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
@@ -62,7 +82,7 @@ class Writer:
             raise
 
     def _open(self, start_step: int | None) -> None:
-        if any((self.folder / name).exists() for name in (HEADER_FILE, STEPS_FILE)):
+        if holds_log(self.folder):
             if start_step is None:
                 raise UsageError(
                     f"{self.folder} already holds a log. Choose another log_dir, or pass "
@@ -79,7 +99,7 @@ class Writer:
             self.header.update({key: earlier.get(key) for key in (*NAME_TABLES, "created")})
             self.extend_tables(tables)
             self._queue({"type": "resume", "step": start_step})
-        self.write(fact_line(settings_in(self.header), self._step))
+        self.write_fact(settings_in(self.header))
 
     def extend_tables(self, tables: dict[str, list[str]]) -> None:
         """Add names at the end, so that earlier lines keep their meaning."""
@@ -89,10 +109,33 @@ class Writer:
                 self.header[table] = merged
                 self._header_stale = True
 
+    def restate(self, header: dict[str, Any]) -> None:
+        """Correct the settings."""
+        self.header.update({k: v for k, v in header.items() if k not in (*NAME_TABLES, "created")})
+        self._header_stale = True
+        self.write_fact(settings_in(self.header))
+
+    def move(self, folder: Path) -> None:
+        """Take the log elsewhere, even after `close`. Other files in its folder stay."""
+        folder.mkdir(parents=True, exist_ok=True)
+        old, lock = self._lock, _lock_of(folder.absolute())
+        if old.is_locked:
+            lock.acquire()
+        for name in (INCIDENTS_DIR, STEPS_FILE, HEADER_FILE):
+            if (self.folder / name).exists():
+                shutil.move(self.folder / name, folder / name)
+        old.release()
+        Path(old.lock_file).unlink(missing_ok=True)
+        self.folder, self._lock = folder.absolute(), lock
+
     def write(self, line: dict[str, Any]) -> None:
         self._step = line["step"]
         self._queue(line)
         self._flush()
+
+    def write_fact(self, fact: Fact) -> None:
+        """Under the latest step, even after `close`."""
+        self.write(fact_line(fact, self._step))
 
     def close(self) -> None:
         self._flush()

@@ -121,6 +121,7 @@ def check(
 
 def _watch(model: WatchedModel, batches: list[Batch]) -> list[Activations]:
     capture, found = Capture(model), []
+    capture.attach()
     device = next(iter(model.parameters.values())).device
     try:
         replay = Replay(capture, float32=True)

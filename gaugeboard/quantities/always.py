@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import metrics
+from ..capture.callers import users_line
 from ..capture.watchers import runs_in_fp16
 from ..errors import warn
+from ..log.facts import LoopLines
 from ..step.block import Block
 from ..step.needs import PER_EXAMPLE
 from ..step.observer import Observer
@@ -57,6 +59,27 @@ def _look_for_loss_scale(step: Step) -> None:
             f"The loss was multiplied by {factor:g} inside the block, which looks like a loss "
             "scale. Pass scaler= to Board, or every gradient statistic includes that factor.",
         )
+
+
+class CodePlaces(Observer):
+    """Where in the user's code the loop is, for the findings about it."""
+
+    name = "Finding the loop's lines"
+    uses_other_ranks = False
+    _lines: LoopLines | None = None
+
+    def due(self, step: int) -> bool:
+        return self._lines is None or not self._lines.update
+
+    def before_backward(self, step: Step) -> None:
+        if self._lines is None:
+            self._lines = LoopLines(backward=users_line())
+            step.events.fact(self._lines)
+
+    def before_update(self, step: Step) -> None:
+        if self._lines is not None and not self._lines.update:
+            self._lines.update = users_line()
+            step.events.fact(self._lines)
 
 
 class Coverage(Observer):

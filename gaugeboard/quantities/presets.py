@@ -3,21 +3,21 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from ..arguments import PRESETS, require_preset
 from ..errors import UsageError
 from ..step.needs import Need
 from .base import Quantity
 
 Q = TypeVar("Q", bound=type[Quantity])
 
-PRESETS = ("light", "standard", "full")
 _FAMILIES = ("noise", "examples", "health", "steps")  # the order of the log's columns
 _MEMBERS: dict[type[Quantity], dict[str, dict[str, Any]]] = {}
 
 
 def in_presets(**presets: int | dict[str, Any]) -> Callable[[Q], Q]:
     """Put a gauge in the named presets, each with its interval or else all of its arguments."""
-    if unknown := presets.keys() - set(PRESETS):
-        raise _no_preset(unknown.pop())
+    for name in presets:
+        require_preset(name)
 
     def enrol(gauge: Q) -> Q:
         _MEMBERS[gauge] = {
@@ -45,14 +45,9 @@ def preset_members() -> list[type[Quantity]]:
 
 def preset(name: str) -> list[Quantity]:
     """A fresh list of a preset's gauges, to pass on as it is or with your own added."""
-    if name not in PRESETS:
-        raise _no_preset(name)
+    require_preset(name)
     members = [gauge for gauge in preset_members() if name in _MEMBERS[gauge]]
     return [gauge(**_MEMBERS[gauge][name]) for gauge in members]
-
-
-def _no_preset(name: str) -> UsageError:
-    return UsageError(f'There is no preset {name!r}. Choose "light", "standard" or "full".')
 
 
 def resolve(quantities: str | Iterable[Quantity]) -> list[Quantity]:

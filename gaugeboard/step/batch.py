@@ -100,8 +100,10 @@ class Batch:
         )
         if block.token_losses is not None:
             row["sums"], row["counts"] = block.token_losses.sums_and_counts().tolist()
-        mean = {"mean": row["loss"]} if block.is_mean else {}
-        return {**row, **mean, "objective": row["loss"] * row["factor"], "size": block.size}
+        if block.mean_divisor is not None:
+            row["mean"] = row["loss"] * block.mean_divisor
+        size = 0 if block.repeats_examples else block.size  # then the total is not known
+        return {**row, "objective": row["loss"] * row["factor"], "size": size}
 
     @cached_property
     def example_losses(self) -> tuple[Tensor, Tensor] | None:

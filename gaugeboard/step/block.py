@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..capture.ambient import measuring
 from ..capture.backward import Backward
-from ..capture.criteria import Targets, class_count, found_losses, found_targets, is_mean
+from ..capture.criteria import Targets, class_count, found_losses, found_targets, mean_divisor
 from ..capture.hooks import Capture
 from ..capture.losses import TokenLosses, by_example, given_losses
 from ..capture.model import WatchedModel
@@ -70,11 +70,13 @@ class Block:
                 "closure is not callable. Pass a function that computes the loss again."
             )
         self.final = final  # None if that will be known only afterwards
-        self.meets_other_ranks = False  # true of one block in each step
+        self.seems_last = False  # it is final, or the last step ended after as many blocks
+        self.meets_other_ranks = False  # true of each step's first block
+        self.repeats_examples = False  # an earlier block of its step had the same forward pass
         self.ids = None if ids is None else plain_ids(ids)
         self.loss = loss.detach().clone().reshape(())
         self.live_loss: Tensor | None = loss  # with its graph, until the backward pass starts
-        self.is_mean = is_mean(loss)
+        self.mean_divisor = mean_divisor(loss)
         self.classes: int | None = None
         self.targets: Targets | None = None
         self.backward = Backward(closure=closure, loss=self.loss)
@@ -162,10 +164,21 @@ class Block:
         except Exception as error:
             self._error = error
         self.reducer.release()
-        if not self.final:
-            self.backward.lighten(
-                bool(request.needs & {Need.REPLAY, Need.EXAMPLE_DOTS, Need.UNDERFLOW})
-            )
+        if not self.seems_last:
+            self.lighten(request)
+
+    def lighten(self, request: Request) -> None:
+        replays = {Need.REPLAY, Need.EXAMPLE_DOTS, Need.UNDERFLOW}
+        self.backward.lighten(will_replay=bool(request.needs & replays))
+
+    def extract_again(self, request: Request, engine: Engine) -> None:
+        """By a replay, for a request that has changed since the backward pass."""
+        try:
+            self.reducer = self._reducer(request, engine.model)
+            self._extraction = engine.sweep(self.backward, self.reducer)
+        except Exception as error:
+            self._error = error
+        self.reducer.release()
 
     def extracted(self) -> Extraction:
         if self._error is not None:

@@ -25,13 +25,18 @@ class EventLog:
     """Rank 0 has the writer. The other ranks' events reach it as each step ends."""
 
     def __init__(self, folder: Path, writer: Writer | None, step: int) -> None:
-        self.folder, self.writer = folder.absolute(), writer
+        self._folder, self.writer = folder.absolute(), writer
         self.step = step
         self.urgency = Urgency.NONE  # the highest since the live diagnosis last looked
         self._measured: set[str] = set()
         self._warned: set[tuple[str, str]] = set()
         self._outbox: list[list[Any]] = []
         self._counts: Counter[tuple[str, str]] = Counter()
+
+    @property
+    def folder(self) -> Path:
+        """The launcher may move a log, and only the rank that writes it knows."""
+        return self._folder if self.writer is None else self.writer.folder
 
     def once(self, kind: str, where: str, message: str, *, loud: bool = True) -> bool:
         """Say it unless it has been said, and tell which."""

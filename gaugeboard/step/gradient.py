@@ -163,7 +163,7 @@ class StepGradient:
             raise self._error
         if self._stamps not in (None, self._current_stamps()):
             raise Unavailable(_CHANGED_IN_BLOCK)
-        if not self._is_synchronised():
+        if not self.is_synchronised():
             raise Unavailable(_UNSYNCED)
         grads = {}
         for name, parameter in self._parameters.items():
@@ -173,7 +173,7 @@ class StepGradient:
                 grads[name] = working(grad) - self._before[name] if name in self._before else grad
         return grads
 
-    def _is_synchronised(self) -> bool:
+    def is_synchronised(self) -> bool:
         if self._model.ddp is not None and self._ranks.size > 1:
             return self._model.ddp.require_backward_grad_sync
         members = self._model.module_names if self._model.sharded else ()

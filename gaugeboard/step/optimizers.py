@@ -1,7 +1,7 @@
 """What is read from optimizers. They are known by their state, so subclasses work too."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -26,6 +26,14 @@ def learning_rate(optimizer: Any) -> float | None:
     """That of the first parameter group."""
     rate = optimizer.param_groups[0].get("lr") if optimizer is not None else None
     return None if rate is None else float(rate)
+
+
+def held_by(optimizer: Any) -> Iterator[Tensor]:
+    return (parameter for group in optimizer.param_groups for parameter in group["params"])
+
+
+def holds_any(optimizer: Any, parameters: Container[Tensor]) -> bool:
+    return any(parameter in parameters for parameter in held_by(optimizer))
 
 
 def owners(optimizers: Sequence[Any]) -> dict[Tensor, tuple[Any, Group]]:

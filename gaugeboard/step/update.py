@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..capture.ranks import local
 from ..numerics.sums import floats, sq_distance, sq_norm
+from .optimizers import held_by
 
 
 class Moves(NamedTuple):
@@ -60,7 +61,7 @@ class Update:
         return [name for name in self._held_by([optimizer]) if name not in self._by_optimizer]
 
     def _held_by(self, optimizers: Iterable[Any]) -> list[str]:
-        held = {p for each in optimizers for group in each.param_groups for p in group["params"]}
+        held = {parameter for optimizer in optimizers for parameter in held_by(optimizer)}
         return [name for name, parameter in self._parameters.items() if parameter in held]
 
     def _distances(self, names: Iterable[str]) -> dict[str, Tensor]:

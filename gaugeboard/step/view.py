@@ -25,7 +25,7 @@ T = TypeVar("T")
 class Step:
     """Each statistic is computed once, when first read. docs/extending.md lists the public ones.
 
-    Nothing here opens, ends or frees a step. That is the business of `watch/`.
+    Nothing here opens, ends or frees a step. That is the business of `watching/`.
     """
 
     number: int

@@ -56,6 +56,14 @@ def saved_integer(node: Node, name: str) -> int | None:
     return value - 2**64 if value is not None and value >= 2**63 else value  # it comes unsigned
 
 
+def saved_number(node: Node, name: str) -> float | None:
+    """An operand of the node's operation, if that was a Python integer."""
+    value = None if is_saved_behind_hook(node, name) else getattr(node, f"_saved_{name}", None)
+    if isinstance(value, Tensor) and value.is_cpu and not value.ndim:
+        value = value.item()
+    return float(value) if type(value) is int else None
+
+
 def view_base(tensor: Tensor) -> Tensor | None:
     return tensor._base
 
@@ -129,3 +137,8 @@ def gradient_hooks(tensor: Tensor) -> list[dict[int, Any]]:
 def is_python_function(node: Node) -> bool:
     """Whether the node's backward pass is that of a `torch.autograd.Function`."""
     return hasattr(node, "_forward_cls")
+
+
+def never_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `torch.compiler.disable`, but the compiler is not imported until the first call."""
+    return torch._disable_dynamo(lambda *args, **kwargs: function(*args, **kwargs))  # no method

@@ -18,9 +18,14 @@ def unlisted_gloo_group(members: list[int]) -> Any:
     do not would hang the user's next.
     """
     _GROUPS_MADE[tuple(members)] += 1
-    name = f"gaugeboard/{members}/{_GROUPS_MADE[tuple(members)]}"
-    store = dist.PrefixStore(name, dist.distributed_c10d._get_default_store())
+    name = f"{members}/{_GROUPS_MADE[tuple(members)]}"
+    store = dist.PrefixStore(name, shared_store())
     return dist.ProcessGroupGloo(store, members.index(dist.get_rank()), len(members))
+
+
+def shared_store() -> Any:
+    """The key-value store through which the ranks found each other."""
+    return dist.PrefixStore("gaugeboard", dist.distributed_c10d._get_default_store())
 
 
 def has_joined(wrapper: DistributedDataParallel) -> bool:

@@ -1,12 +1,16 @@
 """What `nn.Module` and its wrappers keep to themselves."""
 
+import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.modules.conv import _ConvNd
+
+from ...patching import replaced
 
 BatchNorm = _BatchNorm
 Convolution = _ConvNd
@@ -52,6 +56,37 @@ def forward_hooks(module: nn.Module) -> list[Any]:
     """Those before and after the call, the hidden ones included."""
     tables = (module._forward_pre_hooks, module._forward_hooks)
     return [hook for table in tables for _, hook in table.items()]
+
+
+@contextmanager
+def before_every_call(hook: Callable[[nn.Module, Any], None]) -> Iterator[None]:
+    """A global hook, without the warning that a compiled module would give on each call."""
+    home = nn.modules.module
+
+    def has_any_other() -> bool:
+        tables = (home._global_forward_hooks, home._global_backward_hooks)
+        others = any((*tables, home._global_backward_pre_hooks))
+        return others or len(home._global_forward_pre_hooks) > 1
+
+    with (
+        home.register_module_forward_pre_hook(hook),
+        replaced(home, "_has_any_global_hook", has_any_other),
+    ):
+        yield
+
+
+def keywords_of_call() -> dict[str, Any]:
+    """From inside a global hook, which torch gives only the positional arguments."""
+    frame: Any = sys._getframe(1)
+    while (frame.f_code.co_name, frame.f_globals["__name__"]) != ("inner", nn.Module.__module__):
+        frame = frame.f_back
+    return frame.f_locals["kwargs"]
+
+
+def children(module: nn.Module) -> list[nn.Module]:
+    """Safe on a module that is only half built."""
+    table = vars(module).get("_modules") or {}
+    return [child for _, child in table.items() if child is not None]
 
 
 def backward_hooks(members: Iterable[nn.Module]) -> list[dict[int, Any]]:

@@ -15,6 +15,7 @@ from ..signals import first_fact
     shown_by="On several steps in a row, `zero_grad` came between the micro-batches.",
     precedence=205,
     explains=NO_PROGRESS,
+    at_line="backward",
 )
 def accumulation_discarded(run: Run) -> Iterator[Finding]:
     if fact := first_fact(run, facts.DroppedBlocks, bool):

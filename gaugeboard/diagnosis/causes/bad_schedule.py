@@ -31,6 +31,7 @@ SHORTEST_PERIOD, OVERRUN_PERIOD = 8, 100  # steps
     precedence=220,
     explains=NO_PROGRESS | {Symptom.LONG_STEPS, Symptom.OUTLIER},
     ruled_out=lambda run: len(run.series(metrics.LR)) > ZERO_STEPS,
+    at_line="update",
 )
 def bad_schedule(run: Run) -> Iterator[Finding]:
     rates = finite(run.series(metrics.LR))

@@ -17,6 +17,7 @@ from ..signals import first_fact, has_fact, listed
     precedence=200,
     explains=RUNAWAY_SCALES | {Symptom.LONG_STEPS},
     ruled_out=has_fact(facts.StaleGradients),
+    at_line="update",
 )
 def gradients_not_cleared(run: Run) -> Iterator[Finding]:
     if fact := first_fact(run, facts.StaleGradients, lambda fact: fact.count):

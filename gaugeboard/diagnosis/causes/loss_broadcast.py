@@ -16,6 +16,7 @@ from ..signals import first_fact, has_fact
     precedence=126,
     explains=ODD_CURVES,
     ruled_out=has_fact(facts.LossInputs),
+    at_line="backward",
 )
 def loss_broadcast(run: Run) -> Iterator[Finding]:
     if fact := first_fact(run, facts.LossInputs, lambda fact: len(fact.broadcast) == 2):

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from ... import metrics
+from ...log.facts import Updates
 from ...log.run import Run
 from ..finding import Finding
 from ..registry import cause
-from ..signals import first
+from ..signals import first, first_fact
 
 NEARLY_ONE = (0.75, 1.33)  # micro-batches differ in length, so the factor is never exact
 MOST_STEPS = 0.5  # the last step of an epoch may have fewer micro-batches
@@ -17,8 +18,11 @@ MOST_STEPS = 0.5  # the last step of an epoch may have fewer micro-batches
     title="The loss is not divided by the number of micro-batches",
     shown_by="A step backpropagates its mean loss times the number of micro-batches.",
     precedence=310,
+    at_line="backward",
 )
 def loss_normalisation(run: Run) -> Iterator[Finding]:
+    if first_fact(run, Updates, lambda fact: fact.passes):
+        return  # those were no micro-batches, but steps that no update ended
     factor = run.series(metrics.LOSS_FACTOR)
     count = run.series(metrics.MICRO_BATCHES).reindex(factor.index).fillna(1)
     ranks = run.settings_at(factor.index.min()).ranks

@@ -17,6 +17,7 @@ from ..signals import first_fact, has_fact
     precedence=122,
     explains=RUNAWAY_SCALES | {Symptom.LONG_STEPS},
     ruled_out=has_fact(facts.LossInputs),
+    at_line="backward",
 )
 def missing_log_softmax(run: Run) -> Iterator[Finding]:
     if fact := first_fact(run, facts.LossInputs, lambda fact: fact.raw_scores):

@@ -16,6 +16,7 @@ from ..signals import first_fact, has_fact
     precedence=140,
     explains=NO_PROGRESS,
     ruled_out=has_fact(facts.CutOff),
+    at_line="backward",
 )
 def no_gradient(run: Run) -> Iterator[Finding]:
     if fact := first_fact(run, facts.CutOff, lambda fact: fact.count):

@@ -6,7 +6,9 @@ from ...log import facts
 from ...log.run import Run
 from ..finding import Finding
 from ..registry import NO_PROGRESS, cause
-from ..signals import first_fact, has_fact
+from ..signals import first_fact, has_ended, has_fact
+
+MOST_MICRO_BATCHES = 32
 
 
 @cause(
@@ -17,10 +19,13 @@ from ..signals import first_fact, has_fact
     precedence=160,
     explains=NO_PROGRESS,
     ruled_out=has_fact(facts.Updates),
+    at_line="backward",
 )
 def optimizer_not_stepping(run: Run) -> Iterator[Finding]:
-    if fact := first_fact(run, facts.Updates, lambda fact: fact.idle):
+    if fact := first_fact(run, facts.Updates, lambda fact: fact.idle and _holds(run, fact)):
         steps = f"From step {fact.since} to step {fact.step}"
+        if fact.passes:
+            steps = f"Over {fact.passes} backward passes"
         if fact.idle == "cleared first":
             evidence = (
                 f"{steps}, the backward pass gave a gradient, but every .grad was empty or zero "
@@ -37,7 +42,18 @@ def optimizer_not_stepping(run: Run) -> Iterator[Finding]:
             )
             advice = (
                 "Call optimizer.step(), or scaler.step(optimizer), after the backward pass. If it "
-                "is under a condition, check that. If you accumulate, pass final=False to the "
-                "earlier blocks."
+                "is under a condition, check that."
             )
+            if not run.facts_of(facts.Launched):
+                advice += " If you accumulate, pass final=False to the earlier blocks."
         yield Finding("optimizer_not_stepping", "warning", fact.since, evidence, advice)
+
+
+def _holds(run: Run, fact: facts.Updates) -> bool:
+    """The launcher takes each cleared gradient for a step. It may have been a micro-batch."""
+    if fact.idle != "discarded" or not run.facts_of(facts.Launched):
+        return True
+    later = [other.step for other in run.facts_of(facts.Updates) if other.step > fact.step]
+    last = min(later, default=run.scalars.index.max())
+    lasted = last - fact.since >= MOST_MICRO_BATCHES or (not later and has_ended(run))
+    return lasted and not run.facts_of(facts.DroppedBlocks)

@@ -19,6 +19,7 @@ STEPS_TO_TELL = 2  # the check waits this long, to see that they do not move
     precedence=150,
     explains=NO_PROGRESS,
     ruled_out=has_fact(facts.OptimizerParameters),
+    at_line="update",
 )
 def parameters_not_optimized(run: Run) -> Iterator[Finding]:
     found = [f for f in run.facts_of(facts.OptimizerParameters) if f.missing or f.unregistered]

@@ -16,6 +16,7 @@ from ..signals import first_fact, has_fact
     precedence=120,
     explains=ODD_CURVES,
     ruled_out=has_fact(facts.LossInputs),
+    at_line="backward",
 )
 def probabilities_as_logits(run: Run) -> Iterator[Finding]:
     if fact := first_fact(run, facts.LossInputs, lambda fact: fact.squashed_by):

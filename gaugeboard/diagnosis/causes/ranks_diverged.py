@@ -16,6 +16,7 @@ from ..signals import counted, first_fact, has_fact
     precedence=170,
     explains=NO_PROGRESS,
     ruled_out=has_fact(facts.RankWeights),
+    at_line="backward",
 )
 def ranks_diverged(run: Run) -> Iterator[Finding]:
     if fact := first_fact(run, facts.RankWeights, lambda fact: fact.differing):

@@ -17,6 +17,7 @@ from ..signals import has_fact
     precedence=235,
     explains=ODD_CURVES | {Symptom.LONG_STEPS},
     ruled_out=has_fact(facts.Repeats),
+    at_line="backward",
 )
 def repeated_batches(run: Run) -> Iterator[Finding]:
     fact = next((fact for fact in reversed(run.facts_of(facts.Repeats)) if fact.how), None)

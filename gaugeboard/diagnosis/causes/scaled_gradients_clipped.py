@@ -20,6 +20,7 @@ SHRUNK = 0.1
     precedence=210,
     explains=NO_PROGRESS | {Symptom.TINY_ADAM_STEPS},
     ruled_out=has_fact(facts.GradientAtUpdate),
+    at_line="update",
 )
 def scaled_gradients_clipped(run: Run) -> Iterator[Finding]:
     def is_clipped(fact: facts.GradientAtUpdate) -> bool:

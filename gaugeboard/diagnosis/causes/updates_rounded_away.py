@@ -20,6 +20,7 @@ LOOKS = 2
     "weights that have a gradient unchanged.",
     precedence=230,
     explains=NO_PROGRESS,
+    at_line="update",
 )
 def updates_rounded_away(run: Run) -> Iterator[Finding]:
     rates = run.series(metrics.LR)

@@ -21,6 +21,7 @@ MOST_DROPOUTS = 0.5
     precedence=260,
     explains={Symptom.OVERFITTING},
     ruled_out=has_fact(facts.TrainingMode),
+    at_line="backward",
 )
 def wrong_mode(run: Run) -> Iterator[Finding]:
     states = run.facts_of(facts.TrainingMode)

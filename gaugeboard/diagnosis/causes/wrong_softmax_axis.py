@@ -17,6 +17,7 @@ from ..signals import first_fact, has_fact
     precedence=124,
     explains=ODD_CURVES | {Symptom.MIXED_EXAMPLES, Symptom.LONG_STEPS},
     ruled_out=has_fact(facts.LossInputs),
+    at_line="backward",
 )
 def wrong_softmax_axis(run: Run) -> Iterator[Finding]:
     if fact := first_fact(run, facts.LossInputs, lambda fact: fact.softmax_axis is not None):

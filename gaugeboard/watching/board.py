@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +11,21 @@ import torch
 from torch import Tensor, nn
 
 from .. import metrics
-from ..arguments import is_one_number, require_count
+from ..arguments import is_one_number, known_causes, require_count
+from ..capture.hooks import Capture
 from ..capture.model import WatchedModel
 from ..capture.ranks import ranks_of
-from ..checks.base import REGISTRY as CHECKS
 from ..diagnosis import Finding
-from ..diagnosis.registry import known_causes
 from ..errors import UsageError
 from ..flight import FlightRecorder
-from ..log.format import Record
-from ..quantities.always import Coverage, ExampleNames, Loss
 from ..quantities.base import Quantity
 from ..quantities.presets import resolve
 from ..step.block import Block
-from ..step.events import EventLog
-from ..step.needs import Need
 from ..step.optimizers import unwrap
 from . import saved_state
-from .attachment import Attachment, Ending
-from .cycle import StepCycle
-from .description import describe
-from .dispatch import Dispatcher
-from .listeners import Listener, ListenerFunction, LiveDiagnosis
-from .log_folder import log_alone, open_log, warn_if_alone
+from .attachment import Attachment, Options
+from .listeners import Listener, ListenerFunction
+from .presence import Ending
 
 
 class Board:
@@ -75,22 +66,12 @@ class Board:
             raise UsageError(f"scaler is {scaler!r}. Pass a torch.amp.GradScaler, or None.")
         first_step = 0 if start_step is None else require_count("start_step", start_step, 0)
         gauges, flight = resolve(quantities), flight_recorder or FlightRecorder()
-        ignored = known_causes(ignore)
-        watched, optimizer = WatchedModel(model), unwrap(optimizer)
-        ranks = ranks_of(watched)
-        header = partial(describe, watched, optimizer, gauges, ignored)
-        self.log_dir, writer = open_log(log_dir, start_step, header, ranks)
-        events = EventLog(self.log_dir, writer, first_step)
-        warn_if_alone(events, ranks)
-        wanted = any(Need.CHECKS in gauge.needs for gauge in gauges)
-        checks = [kind(first_step, tokenizer) for kind in CHECKS if wanted]
-        self._diagnosis = LiveDiagnosis(events)
-        observers = [Loss(), Coverage(), *gauges, *checks, flight, ExampleNames(tokenizer)]
-        dispatcher = Dispatcher([*observers, self._diagnosis], events, ranks, strict)
-        optimizers = [] if optimizer is None else [optimizer]
-        on_parting = partial(log_alone, events, header)
-        cycle = StepCycle(watched, optimizers, scaler, ranks, dispatcher, on_parting)
-        self._attached: Attachment | None = Attachment(cycle, dispatcher, ranks, self._diagnosis)
+        options = Options(gauges, flight, known_causes(ignore), tokenizer, scaler, strict)
+        watched = WatchedModel(model)
+        optimizers, ranks = [] if optimizer is None else [unwrap(optimizer)], ranks_of(watched)
+        attached = Attachment(Capture(watched), optimizers, ranks, log_dir, start_step, options)
+        self._attached: Attachment | None = attached
+        self.log_dir, self._diagnosis = attached.log_dir, attached.diagnosis
         self._stateful = [*gauges, flight]
         self._state_suffix = f".rank{ranks.rank}" if watched.sharded else ""
         self._last_step = first_step
@@ -165,7 +146,7 @@ class Board:
         One that has the name of a measured metric is kept beside it, as `my_<name>`.
         """
         attached = self._require_open()
-        record = Record(attached.latest_step, from_user=True)
+        numbers = {}
         for name, value in scalars.items():
             if name in metrics.ALWAYS_OURS:
                 raise UsageError(
@@ -173,8 +154,8 @@ class Board:
                 )
             if not is_one_number(value):
                 raise UsageError(f"{name} is {value!r}. Pass one number.")
-            record.scalars[name] = float(value.item() if hasattr(value, "item") else value)
-        attached.dispatcher.log(record)
+            numbers[name] = float(value.item() if hasattr(value, "item") else value)
+        attached.log(numbers)
 
     def add_listener(self, listener: ListenerFunction) -> None:
         """Have `listener(step, scalars)` called with the scalars as they are logged."""

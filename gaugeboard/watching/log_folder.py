@@ -16,13 +16,14 @@ def open_log(
     start_step: int | None,
     header: Callable[[int], dict[str, Any]],
     ranks: Ranks,
+    folder_for_each_rank: bool,
 ) -> tuple[Path, Writer | None]:
     """`header` takes the number of ranks. If rank 0 cannot open the log, every rank raises."""
     writer, outcome = None, {}
     if ranks.rank == 0:
         try:
             folder = new_folder() if log_dir is None else Path(log_dir)
-            if ranks.size == 1 and world_rank() and log_dir is not None:
+            if ranks.size == 1 and world_rank() and log_dir is not None and folder_for_each_rank:
                 folder /= f"rank{world_rank()}"
             writer = Writer(folder, header(ranks.size), start_step)
             outcome = {"folder": str(folder)}
@@ -37,8 +38,7 @@ def open_log(
 def log_alone(events: EventLog, header: Callable[[int], dict[str, Any]], step: int) -> None:
     """From this step on, each rank logs its own batch."""
     if events.writer is None:
-        events.folder /= f"rank{world_rank()}"
-        events.writer = Writer(events.folder, header(1), step)
+        events.writer = Writer(events.folder / f"rank{world_rank()}", header(1), step)
     message = (
         "Under DDP's join() the ranks may stop at different steps, so from here on each logs the "
         "statistics of its own batch, ranks after the first in a subfolder."

@@ -9,6 +9,9 @@ from ..step.needs import PER_EXAMPLE, WATCHERS, Need
 from ..step.observer import Observer
 from .dispatch import Dispatcher
 
+# What the checks ask for on their first step, for a forward pass that comes before they are made.
+FIRST_CHECKS = frozenset({Need.ENTRIES})
+
 
 def due_on(step: int, dispatcher: Dispatcher) -> list[Observer]:
     due = []

@@ -1,7 +1,7 @@
 """The life of a step: which phase comes when. docs/architecture.md tells it in order."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,6 @@ from torch import Tensor
 
 from .. import metrics
 from ..capture.hooks import Capture
-from ..capture.model import WatchedModel
 from ..capture.ranks import Ranks
 from ..capture.torch_private.autograd import NO_BACKWARD, backward_id
 from ..errors import UsageError
@@ -17,6 +16,7 @@ from ..extensions.engine.routes import Engine
 from ..step.block import Block
 from ..step.needs import PER_EXAMPLE
 from ..step.observer import Phase
+from ..step.optimizers import holds_any, learning_rate
 from . import schedule
 from .description import name_tables
 from .dispatch import Dispatcher
@@ -31,33 +31,56 @@ class StepCycle:
 
     def __init__(
         self,
-        model: WatchedModel,
-        optimizers: Sequence[Any],
+        capture: Capture,
+        optimizers: list[Any],
         scaler: Any,
         ranks: Ranks,
         dispatcher: Dispatcher,
         on_parting: Callable[[int], None],
+        calls: OptimizerCalls | None,
     ) -> None:
-        """`on_parting(step)` is called if this rank has to go on without the others."""
-        self.model, self.number = model, dispatcher.events.step
+        """`on_parting(step)` is called if this rank has to go on without the others. Whoever
+        gives `calls` passes the optimizers' calls on, and takes the capture off in the end."""
+        self.model, self.number = capture.model, dispatcher.events.step
         self.steps_ended = self.blocks_entered = 0
-        self._optimizers, self._scaler, self._ranks = optimizers, scaler, ranks
+        self.optimizers, self.scaler, self._ranks = optimizers, scaler, ranks
         self._dispatcher, self._events, self._on_parting = dispatcher, dispatcher.events, on_parting
-        self._capture = Capture(model)
-        self._capture.errors = []
-        self._engine = Engine(self._capture)
+        self._capture, self._engine = capture, Engine(capture)
         self._open: OpenStep | None = None
         self._pending: PendingUpdate | None = None
         self._block: Block | None = None
+        self._usual_blocks = 1  # as many as the last step had
         self._agreed_on: int | None = None  # the step that the ranks have opened together
+        self._is_retry = False  # this rank has opened it again by itself
         self._evaluating_again = False  # an optimizer is calling its closure once more
         self._clock = time.perf_counter()
-        self._optimizer_calls = OptimizerCalls(self)
+        self._is_in_charge = calls is None
+        self._optimizer_calls = calls or OptimizerCalls(self)
+        capture.errors = []
+        capture.attach()
         self._prepare()
 
     @property
     def is_open(self) -> bool:
         return self._open is not None
+
+    @property
+    def open_step(self) -> OpenStep | None:
+        return self._open
+
+    @property
+    def in_block(self) -> bool:
+        return self._block is not None
+
+    @property
+    def passes_over_blocks(self) -> bool:
+        """Of a closure's evaluations, only the first is measured."""
+        return self._evaluating_again and self._optimizer_calls.in_closure
+
+    @property
+    def has_usual_blocks(self) -> bool:
+        """Whether the open step has as many blocks as the last had, and so may well be over."""
+        return self._open is not None and len(self._open.view.batch.blocks) >= self._usual_blocks
 
     # Blocks
 
@@ -66,7 +89,7 @@ class StepCycle:
         if self._block is not None:
             raise UsageError("A block is already open on this board. Blocks cannot be nested.")
         self.blocks_entered += 1
-        if self._evaluating_again and self._optimizer_calls.in_closure:
+        if self.passes_over_blocks:
             yield
             return
         self._block = block
@@ -89,18 +112,18 @@ class StepCycle:
         with self._dispatcher.guarded("The step", together=False):
             if self._open is not None and self._open.view.gradient.was_dropped():
                 dropped = self._open.view.batch.dropped + len(self._open.view.batch.blocks)
-                self._discard(
+                self.discard(
                     "The gradients were cleared, so the step's earlier blocks do not count."
                 )
         if self._open is None:
-            self._begin(one_block=block.final is True)
+            self._begin(one_block=self._usual_blocks == 1 if block.final is None else block.final)
         if self._open is None:
             return
         self._open.view.batch.dropped += dropped
         blocks = self._open.view.batch.blocks
-        met = any(earlier.meets_other_ranks for earlier in blocks)
-        block.meets_other_ranks = block.final is not False and not met
+        block.meets_other_ranks = not blocks and not self._is_retry
         blocks.append(block)
+        block.seems_last = self.has_usual_blocks if block.final is None else block.final
         with self._dispatcher.guarded("Finding the examples", together=False, misuse=True):
             block.identify(loss, self._capture)
         self._dispatcher.emit(
@@ -126,6 +149,11 @@ class StepCycle:
         self._due = schedule.due_on(self.number, self._dispatcher)
         schedule.prepare(self._capture, schedule.needs_of(self._due))
 
+    def also_prepare(self, number: int) -> None:
+        """The next forward pass may belong to this step, or else to step `number`."""
+        due = [*self._due, *schedule.due_on(number, self._dispatcher)]
+        schedule.prepare(self._capture, schedule.needs_of(due))
+
     def _begin(self, one_block: bool) -> None:
         with self._dispatcher.guarded("The step", together=False):
             self.model.refresh()
@@ -134,7 +162,7 @@ class StepCycle:
         self._events.step = self.number
         # One rank may try a step again by itself, and must then not wait for the others.
         first_try = self._agreed_on != self.number or self._ranks.size == 1
-        self._agreed_on = self.number
+        self._agreed_on, self._is_retry = self.number, not first_try
         if first_try:
             with self._dispatcher.guarded("The schedule"):
                 self._due = schedule.agreed(self._due, self._dispatcher, self._ranks)
@@ -152,7 +180,7 @@ class StepCycle:
     def _new_step(self, one_block: bool) -> OpenStep:
         if self._events.writer is not None:
             self._events.writer.extend_tables(name_tables(self.model))
-        scaling = self._scaler is not None and self._scaler.is_enabled()
+        scaling = self.scaler is not None and self.scaler.is_enabled()
         return OpenStep(
             self.number,
             self._due,
@@ -160,8 +188,8 @@ class StepCycle:
             engine=self._engine,
             ranks=self._ranks,
             events=self._events,
-            optimizers=self._optimizers,
-            loss_scale=float(self._scaler.get_scale()) if scaling else None,
+            optimizers=self.optimizers,
+            loss_scale=float(self.scaler.get_scale()) if scaling else None,
             one_block=one_block,
         )
 
@@ -174,7 +202,7 @@ class StepCycle:
                 self._events.collect_from_ranks(self._ranks)
             now, record = time.perf_counter(), step.view.readings.record
             record.scalars[metrics.STEP_TIME], self._clock = now - self._clock, now
-            record.ends_step = True
+            record.ends_step, self._usual_blocks = True, len(step.view.batch.blocks)
             self._open, self._pending = None, PendingUpdate(step, self._dispatcher)
             step.release()
             self._dispatcher.log(*step.view.readings.take())
@@ -199,24 +227,29 @@ class StepCycle:
             with self._dispatcher.guarded("The step", together=False):
                 self._on_parting(self.number)
 
-    def _discard(self, message: str, loud: bool = False) -> None:
+    def discard(self, message: str | None = None, loud: bool = False) -> None:
+        """Forget the open step's blocks. The next block opens it again."""
         step, self._open = self._open, None
         if step is not None:
             step.close()
-            self._events.event("step_abandoned", "block", message, loud=loud)
+            if message is not None:
+                self._events.event("step_abandoned", "block", message, loud=loud)
 
     def _abandon(self, message: str, loud: bool = False) -> None:
         if self._open is not None:
-            self._discard(message, loud)
+            self.discard(message, loud)
             self._dispatcher.notify(Phase.END)
 
     # Optimizers
 
     def concerns(self, optimizer: Any) -> bool:
-        if any(optimizer is given for given in self._optimizers):
-            return True
-        ours = self.model.parameter_set
-        return any(p in ours for group in optimizer.param_groups for p in group["params"])
+        is_given = any(optimizer is given for given in self.optimizers)
+        return is_given or holds_any(optimizer, self.model.parameter_set)
+
+    def use_optimizers(self, optimizers: Iterable[Any]) -> None:
+        self.optimizers[:] = optimizers
+        if self._open is not None:
+            self._open.view.lr = learning_rate(self.optimizers[0])
 
     def optimizer_called(self, optimizer: Any, has_closure: bool) -> None:
         """With a closure, the step's gradient may be yet to come."""
@@ -259,8 +292,9 @@ class StepCycle:
             self._abandon("The board was closed before a block with final=True.")
             self._end_pending(together)
         finally:
-            self._capture.detach()
-            self._optimizer_calls.close(remove_hooks=not collected)
+            if self._is_in_charge:
+                self._capture.detach()
+                self._optimizer_calls.close(remove_hooks=not collected)
 
     def _end_pending(self, together: bool) -> None:
         if self._pending is not None and (together or self._ranks.size == 1):

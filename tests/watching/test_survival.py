@@ -178,7 +178,7 @@ def _train_until_killed(folder, start, finished):
 
 def test_twenty_kills_lose_no_finished_step(tmp_path):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["gaugeboard.watch.board", "transformers", "pytest"])
+    context.set_forkserver_preload(["gaugeboard.watching.board", "transformers", "pytest"])
     finished, moments = context.RawValue("q", 0), random.Random(0)
     for _ in range(20):
         start = finished.value

@@ -34,10 +34,18 @@ def name_tables(model: WatchedModel) -> dict[str, list[str]]:
 
 
 def describe(
-    model: WatchedModel, optimizer: Any, quantities: list[Quantity], ignored: list[str], ranks: int
+    model: WatchedModel,
+    optimizers: list[Any],
+    quantities: list[Quantity],
+    ignored: list[str],
+    ranks: int,
 ) -> dict[str, Any]:
     config = getattr(model.root, "config", None)
     libraries = ("torch", "transformers", "backpack-for-pytorch")
+    described = [
+        {"class": type(each).__name__, "groups": list(map(_plain, each.param_groups))}
+        for each in optimizers
+    ]
     return {
         "format": FORMAT,
         "format_version": VERSION,
@@ -54,11 +62,8 @@ def describe(
             "trainable_elements": sum(p.numel() for p in model.trainable.values()),
             "dtypes": sorted(str(dtype).removeprefix("torch.") for dtype in model.dtypes),
         },
-        "optimizer": optimizer
-        and {
-            "class": type(optimizer).__name__,
-            "groups": [_plain(group) for group in optimizer.param_groups],
-        },
+        "optimizer": next(iter(described), None),
+        "other_optimizers": described[1:],
         "settings": {
             "ranks": ranks,
             "ignore": ignored,

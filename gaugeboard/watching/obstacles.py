@@ -30,6 +30,19 @@ def withhold_for_early_update(step: Step) -> None:
     _withhold(step, needs, "update inside the block", why)
 
 
+def withhold_for_unseen_update(step: Step) -> None:
+    why = "the weights were changed by hand before the step could be measured"
+    _withhold(step, _AT_THE_STEPS_WEIGHTS | PER_EXAMPLE, "update by hand", why)
+
+
+def withhold_for_repeated_forward(step: Step) -> None:
+    why = (
+        "one forward pass is backpropagated twice, so each example's gradient comes in parts. "
+        "Add the losses, and call backward() once"
+    )
+    _withhold(step, PER_EXAMPLE, "two backward passes", why)
+
+
 def _withhold(step: Step, needs: frozenset[Need], where: str, why: str) -> None:
     step.withheld |= needs
     if names := [observer.name for observer in step.due if observer.needs & needs]:

@@ -42,7 +42,7 @@ class LiveDiagnosis(Observer):
         if not record.ends_step:
             return
         self._steps += 1
-        self._monitor = self._monitor or Monitor(self._events.folder, self._first_step)
+        self._monitor = self._current_monitor()
         urgency, self._events.urgency = self._events.urgency, Urgency.NONE
         if urgency:
             self._second_look = self._steps + SECOND_LOOK
@@ -54,10 +54,17 @@ class LiveDiagnosis(Observer):
         else:
             self._report(self._monitor.collect())
 
+    def _current_monitor(self) -> Monitor:
+        if self._monitor is not None and self._monitor.folder == self._events.folder:
+            return self._monitor
+        if self._monitor is not None:  # the log has been moved
+            self._monitor.stop()
+        return Monitor(self._events.folder, self._first_step)
+
     def close(self, last_look: bool) -> None:
         if self._monitor is not None:
             self._monitor.stop()
-            self._report(self._monitor.look(wait=True) if last_look else None)
+            self._report(self._current_monitor().look(wait=True) if last_look else None)
 
     def _report(self, findings: list[Finding] | None) -> None:
         if findings is None:

@@ -19,7 +19,7 @@ from ..step.optimizers import learning_rate
 from ..step.readings import RecordBuilder
 from ..step.update import Update
 from ..step.view import Step
-from .obstacles import withhold_for_early_update
+from .obstacles import withhold_for_early_update, withhold_for_repeated_forward
 from .schedule import needs_of
 
 
@@ -77,8 +77,24 @@ class OpenStep:
         )
 
     def start_backward(self, block: Block, loss: Tensor) -> None:
+        *earlier, _ = self.view.batch.blocks
+        known = {forward for other in earlier for forward in other.backward.forwards}
+        if known.intersection(block.backward.forwards):
+            block.repeats_examples = True
+            withhold_for_repeated_forward(self.view)
         self._request.needs -= self.view.withheld
+        if earlier and earlier[-1].seems_last:
+            self._go_on_after(earlier[-1])
         block.start(loss, self._request, self._engine, self.view.gradient)
+
+    def _go_on_after(self, block: Block) -> None:
+        """The block was taken for the step's last, and it was not."""
+        request = self._request
+        was_single, request.single_pass = request.single_pass, False
+        if was_single and Need.GSNR in request.needs and request.squares is None:
+            request.squares = {}
+            block.extract_again(request, self._engine)
+        block.lighten(request)
 
     def finish_backward(self, block: Block) -> None:
         gradient = self.view.gradient
@@ -87,7 +103,8 @@ class OpenStep:
             withhold_for_early_update(self.view)
         block.finish(self._request, self._engine)
         if block.final is None:
-            gradient.keep(whole=bool(self._request.needs & PER_EXAMPLE))
+            request = self._request
+            gradient.keep(whole=bool(request.needs & PER_EXAMPLE) and not request.single_pass)
 
     def release(self) -> None:
         """Drop what is as large as the model, keeping only what is read after the update."""

@@ -1,0 +1,40 @@
+"""Which lines of the user's own code led here."""
+
+import inspect
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import FrameType
+
+_LIBRARIES = frozenset(
+    {"gaugeboard", "contextlib", "runpy", "torch", "transformers", "accelerate", "trl", "peft"}
+    | {"lightning", "pytorch_lightning", "lightning_fabric", "deepspeed"}
+)
+
+
+def callers() -> Iterator[FrameType]:
+    """Innermost first."""
+    frame = inspect.currentframe()
+    while frame is not None and (frame := frame.f_back) is not None:
+        yield frame
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def users_lines(
+    frames: Iterable[tuple[FrameType, int]] | None = None,
+) -> tuple[tuple[str, int], ...]:
+    """Files and line numbers, innermost first: of the callers, or else of a traceback's frames."""
+    frames = ((frame, frame.f_lineno) for frame in callers()) if frames is None else frames
+    return tuple(
+        (f.f_code.co_filename, line) for f, line in frames if package_of(f) not in _LIBRARIES
+    )
+
+
+def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
+    """Such as `train.py:42`, or empty."""
+    for name, number in users_lines(frames):
+        path = Path(name)
+        return f"{path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path}:{number}"
+    return ""

@@ -1,0 +1,92 @@
+"""`gaugeboard run`. Until the script has begun, nothing may import torch or NumPy."""
+
+import argparse
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from ..arguments import PRESETS
+from ..errors import UsageError
+from ..launch.frameworks import Command
+from ..launch.script import Script, drop_our_frames
+from ..launch.session import Watch
+from .statuses import COULD_NOT_RUN, status_of
+
+USAGE = "gaugeboard run [options] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.usage = USAGE
+    parser.epilog = (
+        "Our options come first, and all that follows the script is its own. The exit status is "
+        "the script's, or with --steps that of diagnose."
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="FOLDER", type=Path, help="default: a new folder under runs/"
+    )
+    parser.add_argument("--steps", metavar="N", type=int, help="stop the script after N steps")
+    parser.add_argument(
+        "--quantities", choices=PRESETS, default="standard", help="default: %(default)s"
+    )
+
+
+def split(words: list[str]) -> tuple[list[str], list[str]]:
+    """Our options, and the script with its own. argparse would read those too.
+
+    >>> split(["-o", "a", "--steps=2", "-m", "pkg.train", "-o", "b"])
+    (['-o', 'a', '--steps=2'], ['-m', 'pkg.train', '-o', 'b'])
+    """
+    end = 0
+    while end < len(words) and words[end].startswith("-") and not words[end].startswith("-m"):
+        word = words[end]
+        if word == "--":
+            return words[:end], words[end + 1 :]
+        is_whole = "=" in word or word in ("-h", "--help") or word[1:2] != "-" and len(word) > 2
+        end += 1 if is_whole else 2
+    return words[:end], words[end:]
+
+
+def _script(words: list[str]) -> Script:
+    if words[:1] and words[0].startswith("-m") and words[0] != "-m":
+        words = ["-m", words[0][2:], *words[1:]]
+    is_module = words[:1] == ["-m"]
+    if len(words) <= is_module:
+        raise UsageError(f"There is no script to run. Usage: {USAGE}")
+    script = Script(words[is_module], is_module, words[is_module + 1 :])
+    script.require_to_exist()
+    return script
+
+
+def run(args: argparse.Namespace, options: list[str], words: list[str]) -> int:
+    script = _script(words)
+    command = Command(script.target, options)
+    watch = Watch(args.output, args.quantities, args.ignore, args.steps, command)
+    try:
+        with watch:
+            _run_to_its_end(script)
+    except SystemExit as ending:
+        if ending.code not in (None, 0) or args.steps is None:
+            raise
+    except KeyboardInterrupt:
+        sys.excepthook = lambda *_: None  # it has been shown. Python now ends by the signal
+        raise
+    except BaseException:
+        return 1
+    if args.steps is None:
+        return 0
+    return status_of(watch.findings) if watch.saw_training else COULD_NOT_RUN
+
+
+def _run_to_its_end(script: Script) -> None:
+    """Shows an error as Python would, so that the verdict can follow it."""
+    try:
+        script.run()
+    except SystemExit:
+        raise
+    except BaseException as error:
+        drop_our_frames(error)
+        sys.excepthook(type(error), error, error.__traceback__)
+        raise
+    finally:
+        with suppress(OSError, ValueError, AttributeError):
+            sys.stdout.flush()

@@ -1,0 +1,10 @@
+"""Exit statuses."""
+
+from collections.abc import Iterable
+from typing import Any
+
+FOUND_TROUBLE, COULD_NOT_RUN, INTERRUPTED = 1, 2, 130
+
+
+def status_of(findings: Iterable[Any]) -> int:
+    return FOUND_TROUBLE if any(finding.severity != "note" for finding in findings) else 0

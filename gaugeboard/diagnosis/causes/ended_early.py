@@ -1,0 +1,55 @@
+"""A launched script that did not run to its end."""
+
+from collections.abc import Iterator
+
+from ...log import facts
+from ...log.run import Run
+from ...log.writer import is_being_written
+from ..finding import Finding, Severity
+from ..registry import cause
+from ..signals import has_ended, script_ending
+
+
+@cause(
+    "ended_early",
+    title="The script did not run to its end",
+    shown_by="Under `gaugeboard run`, it raised an exception or exited with a status other than "
+    "0. Ctrl-C and a kill are notes.",
+    precedence=990,
+)
+def ended_early(run: Run) -> Iterator[Finding]:
+    ending = script_ending(run)
+    if ending is None:
+        if _was_killed(run):
+            evidence = (
+                "The process was killed: it logged no ending, and no longer holds the log open."
+            )
+            advice = (
+                "If you did not end it, look for a time limit, a preemption, or the kernel's "
+                "out-of-memory killer."
+            )
+            step = max(run.scalars.index, default=0)
+            yield Finding("ended_early", "note", int(step), evidence, advice)
+        return
+    texts: dict[str, tuple[Severity, str, str]] = {
+        "exception": (
+            "warning",
+            f"It ended with an exception. {ending.message}",
+            "Read its traceback. Any earlier finding may be what led to it.",
+        ),
+        "exit status": (
+            "warning",
+            f"It exited with {ending.message}.",
+            "Read what it printed last.",
+        ),
+        "interrupted": ("note", "It was interrupted by Ctrl-C (KeyboardInterrupt).", ""),
+    }
+    if ending.how in texts:
+        severity, evidence, advice = texts[ending.how]
+        yield Finding("ended_early", severity, ending.step, evidence, advice, ending.line or None)
+
+
+def _was_killed(run: Run) -> bool:
+    if run.path is None or not run.facts_of(facts.Launched) or has_ended(run):
+        return False
+    return is_being_written(run.path) is False

@@ -1,0 +1,1 @@
+"""Watches a script that has no board: `gaugeboard run` and `gaugeboard.watch`."""

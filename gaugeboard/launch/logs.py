@@ -1,0 +1,100 @@
+"""Where a launched script's logs go: one in the folder itself, several in a sub-folder each."""
+
+import math
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import LogError, UsageError, warn
+from ..log.folders import holds_log, logs_at, logs_inside, trainings_in
+
+if TYPE_CHECKING:
+    from ..log.run import Run
+    from ..log.writer import Writer
+
+_SAME_NORM = 1e-9  # closer than one update brings two norms
+
+
+def _is_used(folder: Path) -> bool:
+    return holds_log(folder) or any(re.match(r"\d+-", log.name) for log in logs_inside(folder))
+
+
+class Logs:
+    """`on_first(folder)` is called when there is a log to show."""
+
+    def __init__(self, given: str | os.PathLike[str] | None, on_first: Callable[[Path], None]):
+        self.folder: Path | None = None
+        self.writers: list[Writer] = []
+        self._given = None if given is None else Path(given).absolute()
+        self._home, self._on_first = Path("runs").absolute(), on_first
+        wanted = self._given or self._home
+        nearest = next(path for path in (wanted, *wanted.parents) if path.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            what = "cannot be written to" if nearest.is_dir() else "is a file"
+            raise UsageError(f"The log cannot go to {wanted}: {nearest} {what}. Choose a folder.")
+
+    def _trainings(self, rank: int | None) -> Any:
+        assert self._given is not None
+        return trainings_in(self._given / f"rank{rank}" if rank else self._given)
+
+    def place(self, writer: "Writer", rank: int | None) -> None:
+        """Move a log to where it belongs. `rank` is that of a process which logs on its own."""
+        from ..log.writer import new_folder
+
+        if self.folder is None:
+            if self._given is None:
+                folder = new_folder(self._home)
+            else:
+                folder = next(f for f in self._trainings(rank) if not _is_used(f))
+                if folder != next(self._trainings(rank)):
+                    warn(f"{self._given} already holds a log, so this one goes to {folder}.")
+            writer.move(folder)
+            self.keep(writer)
+            return
+        if self.writers[0].folder == self.folder:
+            self._move_down(self.writers[0])
+        self._move_down(writer)
+        self.keep(writer)
+
+    def _move_down(self, writer: "Writer") -> None:
+        assert self.folder is not None
+        number = 1 + sum(1 for _ in self.folder.glob("[0-9]*-*/run.json"))
+        name = re.sub(r"\W", "", writer.header["model"]["class"], flags=re.ASCII)[:40]
+        writer.move(self.folder / f"{number}-{name}")
+
+    def keep(self, writer: "Writer") -> None:
+        """Note a log that is where it belongs."""
+        self.writers.append(writer)
+        if self.folder is None:
+            is_one_of_several = re.match(r"\d+-", writer.folder.name) and self._given in (
+                writer.folder.parents if self._given != writer.folder else ()
+            )
+            self.folder = writer.folder.parent if is_one_of_several else writer.folder
+            self._on_first(self.folder)
+
+    def earlier_runs(self, shapes: dict[str, list[int]], rank: int | None) -> list["Run"]:
+        """The logs of such a model that the last launch with this folder left."""
+        from ..log.reader import assemble, read_header
+
+        used = list(takewhile(_is_used, self._trainings(rank))) if self._given else []
+        ours, runs = {writer.folder for writer in self.writers}, []
+        for log in logs_at(used[-1]) if used else []:
+            with suppress(LogError):
+                if log not in ours and read_header(log).get("shapes") == shapes:
+                    runs.append(assemble(log)[0].run(log))
+        return runs
+
+
+def step_with_norm(run: "Run", norm: float) -> int | None:
+    """The step of an earlier run that began with weights of this norm, if just one did."""
+    from .. import metrics
+    from ..log.facts import LastWeights
+
+    norms = run.series(metrics.PARAM_NORM).to_dict()
+    norms.update({fact.step + 1: fact.norm for fact in run.facts_of(LastWeights)})
+    steps = [n for n, then in norms.items() if math.isclose(then, norm, rel_tol=_SAME_NORM)]
+    return steps[0] if len(steps) == 1 else None

@@ -1,0 +1,135 @@
+"""The log of one launched model. It is a draft until the model is known to be training."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..capture.hooks import Capture
+from ..capture.model import WatchedModel
+from ..capture.ranks import Ranks, ranks_of, world_rank
+from ..errors import warn, warning_by
+from ..log.facts import LastWeights, Launched
+from ..step.norms import Norms
+from ..watching.attachment import Attachment, Options
+from ..watching.optimizer_calls import OptimizerCalls
+from ..watching.presence import Ending
+from . import roll_call
+from .logs import Logs, step_with_norm
+
+
+class Surroundings(NamedTuple):
+    logs: Logs
+    calls: OptimizerCalls
+    script: str
+
+
+class ModelLog:
+    def __init__(
+        self,
+        capture: Capture,
+        optimizers: list[Any],
+        options: Options,
+        stated_step: int,
+        around: Surroundings,
+    ) -> None:
+        """`stated_step` is where a framework says that it has resumed, or 0."""
+        self._model, self._logs = capture.model, around.logs
+        ranks, why_alone = _ranks(self._model)
+        self._own_rank = world_rank() if ranks.size == 1 else None
+        folder, step = self._resumption(optimizers, stated_step, ranks)
+        self.is_draft = folder is None
+        self._held_warnings: list[str] = []
+        self._scratch = tempfile.mkdtemp(prefix="gaugeboard-") if self.is_draft else None
+        self.attached = Attachment(
+            capture, optimizers, ranks, folder or self._scratch, step or None, options, around.calls
+        )
+        events = self.attached.events
+        events.fact(Launched(script=around.script))
+        if why_alone:
+            with self.quiet_while_draft():
+                message = f"Each rank logs the statistics of its own batch, since {why_alone}."
+                events.once("unavailable", "global batch", message)
+        if not self.is_draft and events.writer is not None:
+            self._logs.keep(events.writer)
+
+    def _resumption(
+        self, optimizers: list[Any], stated: int, ranks: Ranks
+    ) -> tuple[str | None, int]:
+        """An earlier launch's log that this training continues, and the step."""
+        shapes = {name: list(p.shape) for name, p in self._model.parameters.items()}
+        runs = self._logs.earlier_runs(shapes, self._own_rank) if ranks.rank == 0 else []
+        found: tuple[str | None, int] = None, stated
+        with ranks.section():
+            if not ranks.gather("earlier runs", bool(runs))[0]:
+                return found
+            norm = _norm(self._model, ranks)
+            steps = {str(run.path): step_with_norm(run, norm) for run in runs}
+            matches = [(folder, step) for folder, step in steps.items() if step]
+            if len(matches) == 1:
+                found = matches[0][0], stated or matches[0][1]
+            elif len(runs) == 1 and (step := stated or _steps_taken(optimizers)):
+                found = str(runs[0].path), step
+            return tuple(ranks.gather("resumption", found)[0])
+
+    @contextmanager
+    def quiet_while_draft(self) -> Iterator[None]:
+        with warning_by(self._warn) if self.is_draft else nullcontext():
+            yield
+
+    def _warn(self, message: str) -> None:
+        self._held_warnings.append(message)
+
+    def publish(self) -> None:
+        """Call outside `quiet_while_draft`."""
+        if not self.is_draft:
+            return
+        self.is_draft, writer = False, self.attached.events.writer
+        if writer is not None:
+            try:
+                self._logs.place(writer, self._own_rank)
+            except OSError as error:
+                warn(f"The log stays in {writer.folder}, since it could not be moved: {error}.")
+                self._logs.keep(writer)
+                self._scratch = None
+        self._remove_scratch()
+        for message in self._held_warnings:
+            warn(message)
+
+    def close(self, ending: Ending) -> None:
+        attached = self.attached
+        with self.quiet_while_draft():
+            alone = attached.ranks.size == 1 or not self._model.sharded
+            if not self.is_draft and alone and attached.events.writer is not None:
+                with attached.dispatcher.guarded("The last weights", together=False):
+                    norm = _norm(self._model, Ranks())
+                    attached.events.fact(LastWeights(norm=norm), attached.latest_step)
+            attached.close(ending)
+        self._remove_scratch()
+
+    def _remove_scratch(self) -> None:
+        if self._scratch is not None:
+            shutil.rmtree(Path(self._scratch), ignore_errors=True)
+
+
+def _ranks(model: WatchedModel) -> tuple[Ranks, str]:
+    """And why this process logs on its own, if there are others."""
+    if world_rank() is None:
+        return Ranks(), ""
+    if model.ddp is None and not model.sharded:
+        return Ranks(), "the model is neither a DistributedDataParallel nor sharded by fully_shard"
+    if not roll_call.all_are_watched():
+        return Ranks(), "not every rank is watched. Launch them all with torchrun -m gaugeboard run"
+    return ranks_of(model), ""
+
+
+def _norm(model: WatchedModel, ranks: Ranks) -> float:
+    return math.sqrt(sum(Norms(model, ranks).squared(model.trainable).values()))
+
+
+def _steps_taken(optimizers: list[Any]) -> int:
+    states = [state for optimizer in optimizers for state in optimizer.state.values()]
+    return max((int(s["step"]) for s in states if isinstance(s, dict) and "step" in s), default=0)

@@ -1,0 +1,193 @@
+"""`gaugeboard.watch`: the hooks go in, the script runs, and the verdict is given."""
+
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from ..arguments import known_causes, require_count, require_preset
+from ..errors import GaugeboardError, UsageError, printable, warning_by
+from . import frameworks
+from .endings import StepsTaken, ending_of
+from .imports import after_import
+from .logs import Logs
+from .sentinel import Sentinel
+
+if TYPE_CHECKING:
+    from ..diagnosis import Finding
+    from ..quantities.base import Quantity
+    from .follower import Follower
+
+_NO_TRAINING = (
+    "No training was seen: no model in this process got a gradient from backward() and then an "
+    "update. If the script starts processes of its own to train in, launch it with torchrun."
+)
+
+
+def watch(
+    log_dir: str | os.PathLike[str] | None = None,
+    *,
+    quantities: "str | Iterable[Quantity]" = "standard",
+    ignore: str | Iterable[str] = (),
+    steps: int | None = None,
+) -> "Watch":
+    """Watch whatever trains inside a with-block, and give the verdict on standard error.
+
+    Args:
+        log_dir: By default a new dated folder under runs/. Several models get a sub-folder each.
+        quantities: "light", "standard", "full", or a list of gauges. Each model gets a copy.
+        ignore: Causes that are not to be reported.
+        steps: Leave the block after this many steps.
+    """
+    return Watch(log_dir, quantities, ignore, steps)
+
+
+class Watch:
+    """Afterwards it has `findings`, and `log_dir`, which is None if no training was seen."""
+
+    def __init__(
+        self,
+        log_dir: str | os.PathLike[str] | None,
+        quantities: "str | Iterable[Quantity]",
+        ignore: str | Iterable[str],
+        steps: int | None,
+        command: frameworks.Command | None = None,
+    ) -> None:
+        self.findings: list[Finding] = []
+        self._command = command  # if `gaugeboard run` is behind this
+        self._steps = None if steps is None else require_count("steps", steps)
+        self._ignored = known_causes(ignore)
+        if isinstance(quantities, str):
+            self._quantities: Any = require_preset(quantities)
+        else:
+            from ..quantities.presets import resolve
+
+            self._quantities = resolve(quantities)
+        self._logs = Logs(log_dir, self._show_folder)
+        self._hooks = ExitStack()
+        self._follower: Follower | None = None
+        self._sentinel: Sentinel | None = None
+        self._process: int | None = None
+        self._gave_way = self.saw_training = False
+
+    @property
+    def log_dir(self) -> Path | None:
+        return self._logs.folder
+
+    def __enter__(self) -> "Watch":
+        if self._process is not None:
+            raise UsageError("This watch has been used. Call gaugeboard.watch() again.")
+        for outer in list(_WATCHING):
+            outer.give_way()
+        self._process = os.getpid()
+        _WATCHING.append(self)
+        self._hooks.callback(_WATCHING.remove, self)
+        self._hooks.enter_context(warning_by(self._say))
+        actions: dict[str, Callable[..., None]] = {"torch": self._follow}
+        actions |= {name: partial(self._tap, tap) for name, tap in frameworks.TAPS.items()}
+        guarded = {name: partial(self._guarded, action) for name, action in actions.items()}
+        self._hooks.enter_context(after_import(guarded))
+        return self
+
+    def _follow(self, _: ModuleType) -> None:
+        from .follower import Follower, Orders
+
+        script = self._command.script if self._command else ""
+        orders = Orders(self._quantities, self._ignored, self._steps, script)
+        self._follower = Follower(orders, self._logs)
+        self._hooks.enter_context(self._follower.hooked())
+
+    def _tap(self, tap: frameworks.Tap, module: ModuleType) -> None:
+        if self._follower is not None:
+            self._hooks.enter_context(tap(module, self._follower, self._command))
+
+    def _guarded(self, action: Callable[..., None], *arguments: Any) -> None:
+        try:
+            action(*arguments)
+        except Exception as error:
+            self._say(f"Watching failed, and the script goes on. {type(error).__name__}: {error}")
+
+    def give_way(self) -> None:
+        """The script has begun to watch itself."""
+        self._gave_way = True
+        self._stop(tidy=True)
+
+    def _stop(self, tidy: bool) -> None:
+        with self._hooks:
+            if self._follower is not None:
+                self._guarded(self._follower.close, tidy)
+
+    def __exit__(self, kind: Any, error: BaseException | None, _: Any) -> bool:
+        if os.getpid() == self._process:  # and not a fork of the script
+            self.finish(error)
+        return isinstance(error, StepsTaken)
+
+    def finish(self, error: BaseException | None) -> None:
+        how, message = ending_of(error)
+        try:
+            self._stop(tidy=how in ("finished", "stopped"))
+            self._guarded(self._log_ending, how, message, error)
+            self._guarded(self._give_verdict)
+        finally:
+            if self._sentinel is not None:
+                self._sentinel.dismiss()
+
+    def _log_ending(self, how: Any, message: str, error: BaseException | None) -> None:
+        if not self._logs.writers:
+            return
+        from ..capture.callers import users_line
+        from ..log.facts import ScriptEnded
+
+        frames = reversed(list(traceback.walk_tb(error.__traceback__ if error else None)))
+        ending = ScriptEnded(how=how, message=message, line=users_line(frames))
+        for writer in self._logs.writers:
+            # Of folds, only the last can have been cut short.
+            assert self._follower is not None
+            was_open = writer in self._follower.last_writers or writer is self._logs.writers[-1]
+            if was_open or how == "finished":
+                writer.write_fact(ending)
+
+    def _give_verdict(self) -> None:
+        follower = self._follower
+        theirs = follower.users_logs if follower else []
+        logs = [writer.folder for writer in self._logs.writers] + theirs
+        self.saw_training = self._gave_way or bool(follower and follower.saw_training)
+        if self._gave_way or theirs:
+            self._say("The script watches itself, so it was left to that.")
+        elif not self.saw_training:
+            self._say(_NO_TRAINING)
+        if logs:
+            from ..diagnosis.verdict import verdict_on
+
+            with suppress(GaugeboardError), warning_by(self._say):  # the script may have removed it
+                self.findings, text = verdict_on(logs, self._ignored)
+                self._print(f"\n{text}\n")
+        for folder in filter(None, [self._logs.folder, *theirs]):
+            self._say(f"The log is in {_short(folder)}")
+
+    def _show_folder(self, folder: Path) -> None:
+        self._say(f"Watching. The log goes to {_short(folder)}")
+        if self._command is not None:
+            self._sentinel = Sentinel(folder)
+
+    def _say(self, message: str) -> None:
+        self._print(f"gaugeboard: {printable(message)}")
+
+    def _print(self, text: str) -> None:
+        # A script may send sys.stderr to its own output, and a notebook has no other.
+        stream = sys.__stderr__ if self._command else sys.stderr
+        with suppress(OSError, ValueError):
+            if stream is not None:
+                print(text, file=stream, flush=True)
+
+
+_WATCHING: list[Watch] = []
+
+
+def _short(folder: Path) -> Path:
+    return folder.relative_to(Path.cwd()) if Path.cwd() in folder.parents else folder

@@ -1,0 +1,61 @@
+"""Tells whether the weights have moved, where no optimizer says so."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from ..capture.ranks import is_sharded, local
+from ..numerics.sums import floats, sq_distance, sq_norm
+
+_SAMPLED_TENSORS, _SAMPLED_ELEMENTS = 4, 16
+
+
+class EarlierWeights:
+    """Their norms; or a copy, with which a step can still be measured after its update."""
+
+    def __init__(self, parameters: dict[str, Tensor], copy: bool) -> None:
+        self._parameters = parameters
+        self.is_copy = copy and not any(map(is_sharded, parameters.values()))
+        self._kept = {
+            name: p.detach().clone() if self.is_copy else sq_norm(local(p))
+            for name, p in parameters.items()
+        }
+
+    def have_moved(self) -> bool:
+        changes = {}
+        for name, kept in self._kept.items():
+            now = local(self._parameters[name])
+            if self.is_copy and now.shape != kept.shape:
+                return True
+            changes[name] = sq_distance(now, kept) if self.is_copy else sq_norm(now) - kept
+        return any(floats(changes).values())
+
+    @contextmanager
+    def put_back(self) -> Iterator[None]:
+        """The present weights are only set aside, and not written to."""
+        present = {name: p.data for name, p in self._parameters.items()} if self.is_copy else {}
+        try:
+            for name in present:
+                self._parameters[name].data = self._kept[name]
+            yield
+        finally:
+            for name, data in present.items():
+                self._parameters[name].data = data
+
+
+class Sample:
+    """A few weights from both ends of a model. Taking them is cheap, and waits for no device."""
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        every = list(parameters)
+        self._parameters = every[: _SAMPLED_TENSORS // 2] + every[-_SAMPLED_TENSORS // 2 :]
+        self._values = [part.clone() for part in self._parts()]
+
+    def _parts(self) -> Iterator[Tensor]:
+        return (local(p).reshape(-1)[:_SAMPLED_ELEMENTS] for p in self._parameters)
+
+    def has_changed(self) -> bool:
+        pairs = zip(self._parts(), self._values, strict=True)
+        return not all(torch.equal(now.to(then), then) for now, then in pairs)

@@ -1,0 +1,133 @@
+"""All that an open board holds on to, and how it lets go."""
+
+import os
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..capture.hooks import Capture
+from ..capture.ranks import Ranks
+from ..checks.base import REGISTRY as CHECKS
+from ..flight import FlightRecorder
+from ..log.facts import ObserverTimes
+from ..log.format import Record
+from ..quantities.always import CodePlaces, Coverage, ExampleNames, Loss
+from ..quantities.base import Quantity
+from ..step.events import EventLog
+from ..step.needs import Need
+from .cycle import StepCycle
+from .description import describe
+from .dispatch import Dispatcher
+from .listeners import LiveDiagnosis
+from .log_folder import log_alone, open_log, warn_if_alone
+from .optimizer_calls import OptimizerCalls
+from .presence import OPEN_BOARDS, Ending
+
+
+@dataclass
+class Options:
+    """`Board`'s arguments, checked."""
+
+    gauges: list[Quantity]
+    flight: FlightRecorder
+    ignored: list[str]
+    tokenizer: Any = None
+    scaler: Any = None
+    strict: bool = False
+
+
+class Attachment:
+    """With `calls`, the launcher is in charge: it reports the optimizers, keeps the hooks, and
+    gives the last verdict."""
+
+    def __init__(
+        self,
+        capture: Capture,
+        optimizers: Sequence[Any],
+        ranks: Ranks,
+        log_dir: str | os.PathLike[str] | None,
+        start_step: int | None,
+        options: Options,
+        calls: OptimizerCalls | None = None,
+    ) -> None:
+        model, given, first_step = capture.model, list(optimizers), start_step or 0
+        self._is_users = calls is None
+
+        def header(rank_count: int) -> dict[str, Any]:
+            return describe(model, given, options.gauges, options.ignored, rank_count)
+
+        self.log_dir, writer = open_log(log_dir, start_step, header, ranks, self._is_users)
+        self.events = events = EventLog(self.log_dir, writer, first_step)
+        if self._is_users:
+            warn_if_alone(events, ranks)
+        wanted = any(Need.CHECKS in gauge.needs for gauge in options.gauges)
+        checks = [kind(first_step, options.tokenizer) for kind in CHECKS if wanted]
+        self.diagnosis = LiveDiagnosis(events)
+        observers = [Loss(), Coverage(), CodePlaces(), *options.gauges, *checks, options.flight]
+        observers += [ExampleNames(options.tokenizer), self.diagnosis]
+        self.dispatcher = Dispatcher(observers, events, ranks, options.strict)
+        self.cycle = StepCycle(
+            capture,
+            given,
+            options.scaler,
+            ranks,
+            self.dispatcher,
+            lambda step: log_alone(events, header, step),
+            calls,
+        )
+        self.ranks, self._header = ranks, header
+        self._first_step, self._process = first_step, os.getpid()
+        self._predecessors = [
+            (weakref.ref(other), other.cycle.blocks_entered)
+            for other in OPEN_BOARDS
+            if other.cycle.model.parameter_set & model.parameter_set
+        ]
+        if self._is_users:
+            OPEN_BOARDS.add(self)
+
+    @property
+    def latest_step(self) -> int:
+        number = self.cycle.number
+        return number if self.cycle.is_open else max(number - 1, self._first_step)
+
+    def log(self, scalars: dict[str, float]) -> None:
+        self.dispatcher.log(Record(self.latest_step, scalars, from_user=True))
+
+    def use_optimizers(self, optimizers: Iterable[Any]) -> None:
+        """Call before they step. The log's settings are those of the first step."""
+        self.cycle.use_optimizers(optimizers)
+        if self.events.writer is not None and self.latest_step == self._first_step:
+            self.events.writer.restate(self._header(self.ranks.size))
+
+    def displace_unused_boards(self) -> None:
+        """A notebook keeps earlier boards alive in its history and its tracebacks. One that has
+        sat out this board's first step takes its hooks off, until it is used again."""
+        while self.cycle.steps_ended and self._predecessors:
+            reference, blocks = self._predecessors.pop()
+            other = reference()
+            if other in OPEN_BOARDS and other is not None and other.cycle.blocks_entered == blocks:
+                other.cycle.rest()
+
+    def on_any_rank(self, own: bool) -> bool:
+        self.cycle.check_ranks()
+        with self.dispatcher.guarded("Asking the other ranks"):
+            return any(self.ranks.gather("any", own))
+        return False
+
+    def close(self, ending: Ending) -> None:
+        if os.getpid() != self._process:  # a forked loader worker must not touch the log
+            return
+        OPEN_BOARDS.discard(self)
+        events = self.events
+        self.dispatcher.strict &= ending is Ending.TIDY  # the user's exception is the one to see
+        try:
+            self.cycle.close(ending is Ending.TIDY, collected=ending is Ending.COLLECTED)
+            events.step = self.latest_step
+            events.fact(ObserverTimes(seconds=dict(self.dispatcher.seconds)))
+            with self.dispatcher.guarded(self.diagnosis.name, together=False):
+                self.diagnosis.close(last_look=self._is_users and ending is not Ending.COLLECTED)
+        finally:
+            if events.writer is not None:
+                events.writer.close()
+            self.ranks.close()

@@ -1,0 +1,22 @@
+"""Without an edit, a loop trains as it did, and gets the log that a board would give it."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from launched_loops import LOOPS, ByHand, NoBoard, assert_same_logs, weights_after
+
+import gaugeboard as gb
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_the_weights_are_pythons_and_the_numbers_a_boards(name, capsys):
+    plain = weights_after(LOOPS[name], NoBoard)
+    with gb.watch("launched"):
+        launched = weights_after(LOOPS[name], NoBoard)
+    said = capsys.readouterr().err
+    assert "followed" not in said and "not logged" not in said and "Not everything" not in said
+    assert all(map(torch.equal, plain, launched))
+    with ByHand("by hand") as board:
+        weights_after(LOOPS[name], board)
+    assert_same_logs(Path("launched"), Path("by hand"))
