@@ -209,3 +209,31 @@ def test_what_is_read_of_ddp_and_fsdp(tmp_path, monkeypatch):
         assert found[:3] == ([0], 3.0, False) and found.parameters[layer, "weight"] is shard
     finally:
         dist.destroy_process_group()
+
+
+def test_a_python_divisor_is_read_even_under_a_dispatch_mode():
+    class Passing(autograd.TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            return function(*args, **(kwargs or {}))
+
+    x = torch.ones(2, requires_grad=True)
+    with Passing():
+        found = [autograd.saved_number((x / k).grad_fn, "other") for k in (3, 0.5)]
+    assert found == [3.0, None]
+
+
+def test_a_global_hook_finds_the_keywords_and_draws_no_warning_from_a_compiled_module(recwarn):
+    seen = []
+
+    def hook(module, args):
+        if not torch.compiler.is_compiling():
+            seen.append(modules.keywords_of_call())
+
+    with modules.before_every_call(hook):
+        torch.compile(torch.nn.Identity(), backend="eager")(input=3)
+    assert seen == [{"input": 3}] and not [w for w in recwarn if "global hooks" in str(w.message)]
+
+
+def test_a_function_can_be_kept_from_the_compiler():
+    inner = autograd.never_compiled(torch.compiler.is_compiling)
+    assert torch.compile(lambda x: x + inner(), backend="eager")(torch.zeros(())) == 0

@@ -60,7 +60,8 @@ def saved_number(node: Node, name: str) -> float | None:
     """An operand of the node's operation, if that was a Python integer."""
     value = None if is_saved_behind_hook(node, name) else getattr(node, f"_saved_{name}", None)
     if isinstance(value, Tensor) and value.is_cpu and not value.ndim:
-        value = value.item()
+        with torch._C._DisableTorchDispatch():  # a mode would be handed the number, and fail
+            value = value.item()
     return float(value) if type(value) is int else None
 
 
