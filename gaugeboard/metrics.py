@@ -25,10 +25,11 @@ LOSS = _define("loss", "loss", "All that the step backpropagates, without the lo
 MEAN_LOSS = _define("mean_loss", "loss", "The mean loss per token, however `loss` weighs them.")
 CHANCE_LOSS = _define("chance_loss", "nats", "The cross-entropy of a uniform guess.")
 LOSS_FACTOR = _define("loss_factor", "", "`loss` / `mean_loss`, if the step has several passes.")
-LR = _define("lr", "", "The learning rate of the first parameter group.")
+LR = _define("lr", "", "The learning rate of the first parameter group; by layer, of each.")
 LOSS_SCALE = _define("loss_scale", "", "The `GradScaler`'s scale.")
 BATCH_SIZE = _define("batch_size", "examples", "B, over all micro-batches and ranks.")
 TOKENS = _define("tokens", "tokens", "The labels that count in the loss.")
+GROUPS = _define("groups", "groups", "The prompts among a step's completions.")
 MICRO_BATCHES = _define("micro_batches", "passes", "The step's backward passes, if it has several.")
 FP16 = _define("fp16", "", "1 on a step that ran in fp16.")
 COVERAGE = _define("coverage", "share", "The trainable elements that per-example gauges measured.")
@@ -39,6 +40,22 @@ ALWAYS_OURS = frozenset({LOSS, LOSS_SCALE, BATCH_SIZE, STEP_TIME, COVERAGE})
 EVAL_LOSS = _define("eval_loss", "loss", "The loss on held-out data, as `Trainer` names it.")
 VAL_LOSS = _define("val_loss", "loss", "The loss on held-out data, as Lightning's users name it.")
 GLOBAL_STEP = _define("global_step", "steps", "Lightning's count, where it differs from ours.")
+
+# Preferences and reinforcement learning, under TRL's own names
+REWARD = _define("reward", "reward", "The completions' mean reward.")
+REWARD_STD = _define("reward_std", "reward", "Its standard deviation.")
+EQUAL_REWARDS = _define(
+    "frac_reward_zero_std", "share", "The groups whose completions all got the same reward."
+)
+KL = _define("kl", "nats", "The policy's divergence from the reference, for each token.")
+ENTROPY = _define("entropy", "nats", "The mean entropy of the model's predictions.")
+CLIP_FRACTION = _define("clip_ratio/region_mean", "share", "The tokens whose ratio was clipped.")
+TRUNCATED = _define("completions/clipped_ratio", "share", "The completions that hit the limit.")
+COMPLETION_LENGTH = _define("completions/mean_length", "tokens", "Their mean length.")
+CHOSEN_REWARD = _define("rewards/chosen", "reward", "DPO's mean reward of the chosen answers.")
+REJECTED_REWARD = _define("rewards/rejected", "reward", "That of the rejected ones.")
+REWARD_MARGIN = _define("rewards/margins", "reward", "The chosen answers' lead.")
+PAIR_ACCURACY = _define("rewards/accuracies", "share", "The pairs that are ranked rightly.")
 
 # Weights and updates
 PARAM_NORM = _define("param_norm", "weight", "The norm of the trainable weights.")
@@ -96,6 +113,11 @@ ATTENTION_ENTROPY = _define("attention_entropy", "nats", "The mean entropy of at
 OUTPUT_LOG_Z = _define("output_log_z", "nats", "The mean logsumexp of the output logits.")
 OUTPUT_LOGIT_MEAN = _define("output_logit_mean", "", "The mean of the output logits.")
 OUTPUT_LOGIT_MAX = _define("output_logit_max", "", "The largest magnitude of an output logit.")
+
+# Mixtures of experts; the scalar is that of the worst layer
+EXPERT_LOAD = _define("expert_load", "", "The busiest expert's tokens over an even share.")
+DEAD_EXPERTS = _define("dead_experts", "experts", "Those with under 5% of an even share.")
+ROUTER_ENTROPY = _define("router_entropy", "nats", "The mean entropy of the router's scores.")
 
 
 def hessian_ev(rank: int) -> str:

@@ -59,6 +59,21 @@ def test_example(name, arguments, metric, monkeypatch):
     assert_logged(metric)
 
 
+def test_trl_lora(monkeypatch):
+    import fine_tuning
+
+    tokenizer = fine_tuning.tokenizer()
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ m.content }} {{ 'a' if m.role == 'user' else eos_token }} "
+        "{% endfor %}"
+    )
+    tokenizer.save_pretrained("tiny")
+    fine_tuning.llama().save_pretrained("tiny")
+    monkeypatch.setattr(sys, "argv", ["trl_lora", *SMALL])
+    runpy.run_path(str(EXAMPLES / "trl_lora.py"), run_name="__main__")
+    assert_logged("hessian_max_ev")
+
+
 def test_torchrun():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -1,7 +1,7 @@
 """One backward pass: the forward passes behind its loss, and the gradient that reached them."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,19 +10,38 @@ import torch
 from torch import Tensor
 
 from .forward import Forward, Output
+from .fused_head import head_behind
 from .graph import Edge, Node, hooks_of_others, kind, operands, walk
 from .hooks import Capture
+from .units import NOBODY, Units
 
 _LINEAR = {"Add", "Sub", "Neg", "Sum", "Mean", "Stack", "View", "Clone", "ToCopy", "Squeeze"}
 _LARGE_COTANGENT = 2**20
 
 
+def passes_on(node: Node) -> bool:
+    """ZeRO-3 wraps each module's result in a node that only fetches weights. Never call one."""
+    return type(node).__name__.startswith(("PreBackwardFunction", "PostBackwardFunction"))
+
+
 def is_linear(node: Node) -> bool:
+    if passes_on(node):
+        return True
     if kind(node) == "Mul":
         return len(operands(node)) == 1
     if kind(node) == "Div":
         return all(parent is None for parent, _ in node.next_functions[1:])
     return kind(node) in _LINEAR
+
+
+def nodes_outside_the_model(loss: Tensor, capture: Capture) -> Iterator[Node]:
+    """And those of the model's results."""
+
+    def onward(node: Node) -> list[Node]:
+        found = capture.outputs.on(node)
+        return [n for mark in found for n in mark.forward.upstream] if found else operands(node)
+
+    return walk([loss.grad_fn] if loss.grad_fn else [], onward)
 
 
 @dataclass(eq=False)
@@ -32,9 +51,12 @@ class Backward:
     forwards: list[Forward] = field(default_factory=list)
     result_shapes: dict[Forward, dict[int, torch.Size]] = field(default_factory=dict)
     cotangents: dict[Forward, dict[int, Tensor]] | None = field(default_factory=dict)
-    size: int | None = None  # the number of examples
-    spans: dict[Forward, range] = field(default_factory=dict)  # whose examples are which
-    returns_loss: bool = False  # the loss is a weighted sum of the model's scalar results
+    size: int | None = None  # the number of rows
+    spans: dict[Forward, range] = field(default_factory=dict)  # whose rows are which
+    units: Units | None = None  # what an example is, if it is not a row
+    # The loss is a weighted sum of the model's scalar results, or of a fused head's.
+    returns_loss: bool = False
+    has_fused_head: bool = False
     closure: Callable[[], Tensor] | None = None
     factor: Tensor | None = None  # the gradient that reached the loss
     loss: Tensor | None = None  # detached
@@ -42,18 +64,28 @@ class Backward:
     opaque: bool = False
     sketches: dict[str, Tensor] = field(default_factory=dict)  # of autograd's own gradients
 
+    @property
+    def count(self) -> int:
+        """The number of examples."""
+        return (self.size or 0) if self.units is None else self.units.size
+
+    def parts_of(self, chosen: Tensor, forward: Forward) -> Tensor:
+        """Which rows or tokens of a forward pass belong to the examples that `chosen` marks."""
+        span = self.spans[forward]
+        if self.units is None:
+            return chosen[span.start : span.stop]
+        owners = self.units.owners[span.start : span.stop]
+        return chosen[owners] & (owners != NOBODY)
+
     def listen(self, loss: Tensor, capture: Capture, hooks: ExitStack) -> None:
         """Find the results that `loss` is made of, and keep the gradient that reaches each."""
         capture.end_forward()
         capture.adopt_traced()
         marks = capture.outputs
-
-        def onward(node: Node) -> list[Node]:
-            found = marks.on(node)
-            return [n for mark in found for n in mark.forward.upstream] if found else operands(node)
-
-        self.returns_loss = True
-        for node in walk([loss.grad_fn] if loss.grad_fn else [], onward):
+        self.returns_loss, by_token = True, set()
+        for node in nodes_outside_the_model(loss, capture):
+            if marks.on(node) and head_behind(node) is not None:
+                by_token |= {(mark.forward, mark.position) for mark in marks.on(node)}
             for mark in marks.on(node):
                 self.result_shapes.setdefault(mark.forward, {})[mark.position] = mark.shape
                 hooks.enter_context(Edge(node, mark.slot).on_gradient(partial(self.keep, mark)))
@@ -61,9 +93,11 @@ class Backward:
                 self._keep_used_results(loss, node, marks.on(node))
             self.returns_loss &= bool(marks.on(node)) or is_linear(node)
         self.forwards = sorted(self.result_shapes, key=lambda forward: forward.span.start)
+        self.has_fused_head = bool(by_token)
         self.returns_loss &= bool(self.forwards) and all(
-            not forward.upstream and all(shape.numel() == 1 for shape in shapes.values())
+            not forward.upstream and (shape.numel() == 1 or (forward, position) in by_token)
             for forward, shapes in self.result_shapes.items()
+            for position, shape in shapes.items()
         )
 
     def _keep_used_results(self, loss: Tensor, node: Node, marks: list[Output]) -> None:

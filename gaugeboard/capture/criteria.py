@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..errors import Unavailable
-from .backward import Backward, is_linear
+from .backward import Backward, is_linear, passes_on
 from .forward import Forward
 from .graph import Edge, Node, kind, operands, saved, walk
 from .losses import TokenLosses
@@ -93,6 +93,8 @@ def _weights(
         node, weight = stack.pop()
         if node in nodes:
             weights[node] = weights.get(node, 0) + weight
+        elif passes_on(node):
+            stack.append((operands(node)[0], weight))
         elif is_linear(node) and (_is_scalar_step(node) or _criteria_under(node)):
             if _keeps_tensors_behind_hook(node):
                 raise Unavailable("a factor of the loss is kept behind a checkpoint")
@@ -133,12 +135,16 @@ def _weighted_terms(node: Node, weight: Tensor, forward: Forward, size: int) -> 
     return _Part(node, TokenLosses(values, keep), weights)
 
 
+def _keeps_row_order(node: Node) -> bool:
+    return kind(node) in _KEEP_ROW_ORDER or passes_on(node)
+
+
 def _is_time_first(node: Node, values: Tensor, forward: Forward, size: int) -> bool | None:
     """Whether the criterion's terms run (T, B) and not (B, T), if that is certain."""
     if len(values) % size:
         return None
     source, reordered = operands(node)[0], False
-    while kind(source) in _KEEP_ROW_ORDER and node_number(source) not in forward.span:
+    while _keeps_row_order(source) and node_number(source) not in forward.span:
         source = operands(source)[0]
     if node_number(node) not in forward.span:
         reordered = node_number(source) not in forward.span
@@ -157,7 +163,7 @@ def _follows_the_input(node: Node, forward: Forward) -> bool:
     """In a model that computes its own loss: whether the scores were flattened from a tensor
     that is laid out as the input is, with no transposition in between."""
     main, source = forward.main_input, operands(node)[0]
-    while kind(source) in _KEEP_ROW_ORDER and len(Edge(source, 0).shape) < 3:
+    while _keeps_row_order(source) and len(Edge(source, 0).shape) < 3:
         source = operands(source)[0]
     shape = result_shapes(source)[0]
     if main is None or main.ndim < 2 or len(shape) < 3 or kind(source) in ("Transpose", "Permute"):

@@ -5,7 +5,7 @@ that is never backpropagated leaves nothing behind.
 """
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,8 @@ from .graph import Edge, Node
 from .trees import map_tensors, tensors_in
 
 _MAIN_INPUTS = ("input_ids", "inputs_embeds", "pixel_values", "input_features", "input_values")
+# A packed batch's bounds. On a part of it they would point past its end.
+_OF_THE_WHOLE_BATCH = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 
 
 @dataclass(eq=False)
@@ -41,6 +43,7 @@ class Forward:
     results: list[weakref.ref[Tensor]] = field(default_factory=list)  # of its modules, if asked
     origin: weakref.ref[Tensor] | None = None  # the user's tensor that the main input came from
     hooks_before: int = 0  # `hooks_of_others()` as it began
+    hooks_after: int | None = None  # as it ended, less the modules' forward hooks
 
     def __post_init__(self) -> None:
         self.autocast_dtypes.update(self.autocast.values())
@@ -76,7 +79,16 @@ class Forward:
             batched = t.ndim > axis and t.shape[axis] == size
             return t.index_select(axis, torch.tensor(rows, device=t.device)) if batched else t
 
-        args, kwargs = map_tensors(pick, (self.args, self.kwargs))
+        return self._on_part(pick) if rows != list(range(size or 0)) else replace(self, scalars={})
+
+    def on_first_tokens(self, count: int) -> "Forward":
+        """The same call on the start of its first row."""
+        shape = None if self.main_input is None else self.main_input.shape[:2]
+        return self._on_part(lambda t: t[:1, :count] if t.shape[:2] == shape else t)
+
+    def _on_part(self, pick: Callable[[Tensor], Tensor]) -> "Forward":
+        kept = {k: v for k, v in self.kwargs.items() if k not in _OF_THE_WHOLE_BATCH}
+        args, kwargs = map_tensors(pick, (self.args, kept))
         return replace(self, args=args, kwargs=kwargs, scalars={})
 
 
@@ -100,6 +112,7 @@ class Call:
     slot: int
     shape: torch.Size
     checkpoint: object = None
+    further_inputs: list[Tensor] = field(default_factory=list)  # if its rule reads them
 
 
 class Marks:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .ambient import RandomState, autocast_as, autocast_now, measuring
+from .experts import is_fused_experts, is_fused_router, router_scores
 from .forward import Call, Forward, Marks, Output
 from .graph import edge_of, hooks_of_others
 from .model import WatchedModel
@@ -31,6 +32,8 @@ class Focus:
     task: int = autograd.NO_BACKWARD  # in any other backward pass, a call is a recomputation
     stack: list[nn.Module] = field(default_factory=list)
     forward: Forward | None = None
+    # A replay has its own, or its recomputations would supply the user's pass.
+    awaiting_input: dict[nn.Module, list[weakref.ref[Call]]] = field(default_factory=dict)
     contexts: ExitStack = field(default_factory=ExitStack)
 
 
@@ -85,10 +88,11 @@ class Capture:
         self.traced: tuple[Any, Any, Any] | None = None
         self._handles: dict[nn.Module, modules.HiddenHooks] = {}
         self._fused_layers: dict[nn.Module, bool] = {}
-        self._awaiting_input: dict[nn.Module, list[weakref.ref[Call]]] = {}
 
     def attach(self) -> None:
         """Hook the modules that the model has now, and no others."""
+        if self.model.zero is not None:
+            self.model.zero.attach()
         # A TransformerEncoderLayer in eval mode gives up its fused kernel if it sees a hook.
         self._fused_layers = {
             module: module.training
@@ -118,6 +122,8 @@ class Capture:
 
     def detach(self) -> None:
         self.end_forward()
+        if self.model.zero is not None:
+            self.model.zero.detach()
         while self._handles:
             self._handles.popitem()[1].remove()
         self.traced = None
@@ -238,6 +244,8 @@ class Capture:
 
     def _finish(self, forward: Forward, output: Any) -> None:
         results = list(tensors_in(output))
+        if self.focus.results:
+            forward.hooks_after = hooks_of_others() - self.model.count_forward_hooks()
         for position, result in enumerate(results):
             edge = edge_of(result)
             if edge is not None and (
@@ -255,22 +263,35 @@ class Capture:
         if self.model.sharded:  # FSDP swaps the whole parameters in for the call
             for attribute, name in self.model.slots[module].items():
                 forward.unsharded[getattr(module, attribute)] = name
+        if not isinstance(output, Tensor) and is_fused_router(module):
+            output = router_scores(output)
         edge = edge_of(output) if isinstance(output, Tensor) else None
-        first = next(tensors_in((args, kwargs)), None)
-        if edge is None or first is None:
+        if edge is None or next(tensors_in((args, kwargs)), None) is None:
             return
-        call = Call(forward, module, first.detach(), edge.slot, output.shape)
-        if (checkpoint := autograd.checkpoint_id()) is not None:
+        call = Call(forward, module, None, edge.slot, output.shape)
+        if (checkpoint := autograd.checkpoint_id()) is None:
+            _keep_inputs(call, args, kwargs)
+        else:
             # Holding the input would undo the checkpoint's saving. It will come by again.
-            call.input, call.checkpoint = None, checkpoint
-            alive = [ref for ref in self._awaiting_input.get(module, []) if ref() is not None]
-            self._awaiting_input[module] = [*alive, weakref.ref(call)]
+            call.checkpoint = checkpoint
+            alive = [ref for ref in self.focus.awaiting_input.get(module, []) if ref() is not None]
+            self.focus.awaiting_input[module] = [*alive, weakref.ref(call)]
         self.calls.add(edge, call)
 
     def _supply_input(self, module: nn.Module, args: Any, kwargs: Any) -> None:
         """Checkpoints are recomputed last to first, and each one from its start."""
-        calls = [ref() for ref in self._awaiting_input.get(module, [])]
+        calls = [ref() for ref in self.focus.awaiting_input.get(module, [])]
         waiting = [call for call in calls if call is not None and call.checkpoint is not None]
         if waiting:
             call = next(c for c in waiting if c.checkpoint == waiting[-1].checkpoint)
-            call.input, call.checkpoint = next(tensors_in((args, kwargs))).detach(), None
+            call.checkpoint = None
+            _keep_inputs(call, args, kwargs)
+
+
+def _keep_inputs(call: Call, args: Any, kwargs: Any) -> None:
+    inputs = tensors_in((args, kwargs))
+    call.input = next(inputs).detach()
+    if is_fused_experts(call.module):
+        call.further_inputs = [tensor.detach() for tensor in inputs]
+    elif is_fused_router(call.module) and len(call.shape) == 2:
+        call.input = call.input.flatten(0, -2)

@@ -5,12 +5,13 @@ from torch import nn
 from torch.nn.parallel import DataParallel, DistributedDataParallel
 
 from .torch_private import distributed, modules
+from .zero import Zero, is_engine
 
 
 def wrappers(model: nn.Module) -> list[nn.Module]:
     """`model` and what it wraps, outermost first."""
-    if isinstance(model, DataParallel | DistributedDataParallel):
-        return [model, *wrappers(model.module)]
+    if isinstance(model, DataParallel | DistributedDataParallel) or is_engine(model):
+        return [model, *wrappers(model.get_submodule("module"))]
     inner = modules.compiled_original(model)
     return [model] if inner is None else [model, *wrappers(inner)]
 
@@ -51,6 +52,7 @@ class WatchedModel:
         self.replicated = any(
             isinstance(w, DataParallel) and len(w.device_ids) > 1 for w in self.wrappers
         )
+        self.zero = next((Zero(w) for w in self.wrappers if is_engine(w)), None)
         self.refresh()
 
     def refresh(self) -> None:
@@ -64,11 +66,12 @@ class WatchedModel:
         # FSDP2 swaps whole parameters in as it goes, and later frees their memory.
         self.shardings = list(distributed.shardings(members.values()))
         shards = {place: p for each in self.shardings for place, p in each.parameters.items()}
+        stand_ins = {} if self.zero is None else self.zero.shards
         for path, module in members.items():
             path = plain_name(path)
             self.module_names[module] = path or "model"
             for attribute, present in modules.own_parameters(module).items():
-                parameter = shards.get((module, attribute), present)
+                parameter = shards.get((module, attribute), stand_ins.get(present, present))
                 name = names.setdefault(id(parameter), f"{path}.{attribute}".lstrip("."))
                 self.parameters[name] = parameter
                 self.slots.setdefault(module, {})[attribute] = name
@@ -77,13 +80,16 @@ class WatchedModel:
         self.devices = {p.device for p in self.parameters.values()} or {torch.device("cpu")}
         self.devices |= accelerators_in_use()
         self.parameter_set = set(self.parameters.values())
-        self.dtypes = {p.dtype for p in self.parameters.values()}
-        self.sharded = any(map(is_sharded, self.parameters.values()))
+        self.dtypes = {p.dtype for p in stand_ins or self.parameters.values()}
+        self.sharded = self.zero is not None or any(map(is_sharded, self.parameters.values()))
         self.trainable = {
             name: p
             for name, p in self.parameters.items()
             if p.requires_grad and not nn.parameter.is_lazy(p) and p.numel()
         }
+
+    def count_forward_hooks(self) -> int:
+        return sum(len(modules.forward_hooks(module)) for module in self.module_names)
 
     def batch_norms(self, training: dict[nn.Module, bool]) -> tuple[str, ...]:
         """The layers that normalise over the batch, given each module's training flag."""

@@ -135,6 +135,9 @@ def ranks_of(model: WatchedModel) -> Ranks:
     if rank is not None and model.ddp is not None:
         members = dist.get_process_group_ranks(model.ddp.process_group)
         return ProcessRanks(model, members, members)
+    if rank is not None and model.zero is not None:
+        members = list(range(dist.get_world_size()))
+        return ProcessRanks(model, members, members)
     if rank is not None and model.sharded:
         meshes = [p.device_mesh for p in model.parameters.values() if is_sharded(p)]  # type: ignore[attr-defined]
         members = sorted(max(meshes, key=lambda mesh: mesh.size()).mesh.flatten().tolist())
@@ -151,7 +154,7 @@ def local(tensor: Any) -> Tensor:
 def copies(tensor: Any, ranks: Ranks) -> int:
     """How many ranks hold each element."""
     if not is_sharded(tensor):
-        return ranks.size
+        return 1 if hasattr(tensor, "is_held_once") else ranks.size
     mesh = tensor.device_mesh
     cuts = [mesh.size(axis) for axis, p in enumerate(tensor.placements) if not p.is_replicate()]
     return max(1, ranks.size // torch.Size(cuts).numel())

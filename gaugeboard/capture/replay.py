@@ -12,6 +12,7 @@ from ..errors import Unavailable
 from .ambient import autocast_as
 from .backward import Backward
 from .forward import Forward
+from .fused_head import twice_differentiable_head
 from .graph import Edge, edge_of
 from .hooks import Capture, Focus
 from .isolation import Isolation
@@ -105,6 +106,7 @@ class Replay:
             stack.enter_context(torch.enable_grad())
             if self._twice_differentiable:
                 stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+                stack.enter_context(twice_differentiable_head())
             yield
 
     def rewind(self, forward: Forward) -> None:

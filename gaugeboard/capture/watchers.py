@@ -1,6 +1,6 @@
 """Watchers read values off one forward pass, and keep only small reductions of them."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any, ClassVar
 
@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..errors import Unavailable
 from .forward import Forward
-from .graph import edge_of
+from .fused_head import FusedHead, head_behind
+from .graph import Node, edge_of
 from .model import WatchedModel, multiplies_matrices
 from .torch_private.modules import has_children
 from .trees import first_float
@@ -116,11 +118,15 @@ class Logits(Watcher):
         super().__init__(forward)
         self.outermost = forward.module
         self.rows: list[Tensor] | None = None
+        self.labelled: Tensor | None = None  # the positions that a fused head has scored
+        self._forward = forward
 
     def leave(self, name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         if module is not self.outermost:
             return
         logits = output.get("logits") if isinstance(output, dict) else None
+        if isinstance(output, dict) and isinstance(scored := output.get("log_probs"), Tensor):
+            self._read_fused_head(head_behind(scored.grad_fn))
         if logits is None:
             items = output if isinstance(output, tuple | list) else [output]
             logits = first_float([t for t in items if isinstance(t, Tensor) and t.ndim > 1])
@@ -132,3 +138,12 @@ class Logits(Watcher):
         largest = torch.cat([chunk.abs().amax(-1).to(dtype) for chunk in chunks])
         mean = torch.cat([chunk.mean(-1, dtype=dtype) for chunk in chunks])
         self.rows = [column.view(logits.shape[:-1]) for column in (log_z, largest, mean)]
+
+    def _read_fused_head(self, node: Node | None) -> None:
+        if node is not None:
+            with suppress(Unavailable):
+                head = FusedHead.read(node, self._forward)
+                parts = [torch.stack([z.abs().amax(1), z.sum(1)]) for z in head.chunks()]
+                largest, sums = torch.stack(parts, 2)
+                columns = head.log_z, largest.amax(1), sums.sum(1) / len(head.weight)
+                self.rows, self.labelled = list(map(head.laid_out, columns)), head.keep

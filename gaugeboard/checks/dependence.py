@@ -42,13 +42,16 @@ class Dependences(Check):
         found: dict[str, Any] = {}
         with suppress(Unavailable):
             trials = _Trials(step, Vocabulary(step, self.tokenizer))
-            for trial in (trials.later_tokens, trials.padding, trials.other_rows):
+            for trial in (trials.later_tokens, trials.padding, trials.other_rows, trials.documents):
                 if trial.__name__ not in self._done:
                     with suppress(Unavailable):
                         self._done.add(trial.__name__)  # one that fails is not tried again
                         if (result := trial()) is None:
                             self._done.remove(trial.__name__)
-                        found |= result or {}
+                        if result and trial == trials.documents:  # it has its own `mask_given`
+                            step.events.fact(Dependence(**result))
+                        else:
+                            found |= result or {}
         if found:
             step.events.fact(Dependence(**found))
 
@@ -71,6 +74,11 @@ class _Trials:
         )
         # The most padded row, and the least. A model may insist on the whole batch.
         self._rows = list(dict.fromkeys([order[0], order[-1]]))
+        if self._experiment.forward.named_input("cu_seq_lens_q") is not None:
+            self._rows = list(range(self._size))  # its bounds are those of the whole batch
+        elif (units := self._block.backward.units) is not None and units.name == "document":
+            counts = [len(units.in_rows([row])) for row in range(self._size)]
+            self._rows = list(dict.fromkeys([counts.index(max(counts)), *self._rows]))[:ROWS]
         self._baseline: tuple[Forward, Tensor] | None = None
 
     def _batch_axis(self, main: Tensor) -> int:
@@ -237,6 +245,25 @@ class _Trials:
         names = self._step.model.module_names
         layers = (names[m] for m in forward.training if getattr(m, "batch_first", True) is False)
         return {"on_other_rows": change, "time_first_layer": "" if self._axis else next(layers, "")}
+
+    def documents(self) -> dict[str, Any] | None:
+        batch, units = self._batch, self._block.backward.units
+        if units is None or units.name != "document" or batch is None:
+            return None
+        forward, before = self._unchanged()
+        owners = units.owners[self._rows]
+        first = owners == owners.where(owners >= 0, units.size).amin(1, keepdim=True)
+        after, later = self._nudged(batch.source, first), ~first & (owners >= 0)
+        if before.ndim != 3 or len(before) != len(owners) or not units.fits(before):
+            raise Unavailable("the predictions do not line up with the tokens")
+        cache = forward.kwargs.get("use_cache")
+        return {
+            "on_other_documents": self._change(after, later[:, : before.shape[1]], lambda t: t),
+            "mask_given": batch.mask is not None,
+            "cache_on": bool(
+                getattr(self._words.config, "use_cache", False) if cache is None else cache
+            ),
+        }
 
     def _rows_are_examples(self) -> bool:
         """Not in a graph network, among in-batch negatives, or where experts share a capacity."""

@@ -39,6 +39,7 @@ class Experiment:
         self.forward = forwards[0]
         self._step, self._classes = step, block.classes
         self._used = list(block.backward.result_shapes[self.forward])
+        self._has_fused_head = block.backward.has_fused_head
         self._half = bool(step.model.dtypes & {torch.float16, torch.bfloat16})
         routed = any("expert" in name.lower() for name in step.model.module_names.values())
         self._rounding = (HALF_ROUNDING if routed else 0.0) if self._half else ROUNDING
@@ -80,6 +81,8 @@ class Experiment:
             raise Unavailable(f"the model refused the changed batch: {error}") from None
         last = run.forward.watchers.pop(Meddler).last
         used = [run.results[position] for position in self._used]
+        if self._has_fused_head:  # it scores only the label
+            return next(t for t in (*used, *run.results) if t.ndim == 2)[..., None]
         floats = [t for t in (*used, *run.results) if t.is_floating_point() and t.ndim]
         fitting = [t for t in floats if t.shape[-1] == self._classes]
         if last is not None and last.shape[-1] == self._classes:

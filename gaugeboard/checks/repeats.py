@@ -68,6 +68,8 @@ class RepeatedBatches(Check):
 
     def _note(self, number: int, block: Block) -> None:
         forward = next(iter(block.backward.forwards), None)
+        if block.groups is not None:  # completions are used again on purpose, and made anew for it
+            return
         if forward is None or forward.main_input is None or forward.main_input.is_sparse:
             return
         labels = forward.named_input("labels") if block.targets is None else block.targets.values

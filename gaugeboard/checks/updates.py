@@ -1,12 +1,14 @@
 """Whether the optimizer acts on the gradients that it is meant to."""
 
 import math
+from collections import Counter
+from typing import Any
 
 from .. import metrics
 from ..capture.ranks import local
 from ..log.facts import OptimizerState, Updates
 from ..numerics.sums import floats, sq_norm
-from ..step.optimizers import owners
+from ..step.optimizers import holds_any, owners
 from ..step.view import Step
 from .base import Check, check, weight_norms
 
@@ -53,6 +55,31 @@ class OptimizerSteps(Check):
             self.state(step, Updates(idle="cleared first", since=step.number - self._empty + 1))
         elif grads and not self._empty:
             self.state(step, Updates(idle=""))
+
+
+@check
+class EachOptimizerSteps(Check):
+    """Of several, one may have been forgotten. Two that take turns get gradients in turn."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._stepped: set[int] = set()  # places among the board's optimizers
+        self._waiting: Counter[int] = Counter()  # steps in a row with a gradient
+
+    def before_update(self, step: Step) -> None:
+        self._stepped.update(n for n, o in enumerate(step.optimizers) if o is step.update.optimizer)
+
+    def after_measure(self, step: Step) -> None:
+        idle = [n for n in range(len(step.optimizers)) if n not in self._stepped]
+        if not self._stepped or not idle or not step.gradient.is_measured:
+            return
+        wanting = {p for name, p in step.parameters.items() if step.grad_sq_norms.get(name)}
+        for place in idle:
+            optimizer = step.optimizers[place]
+            self._waiting[place] = self._waiting[place] + 1 if holds_any(optimizer, wanting) else 0
+            if self._waiting[place] == WHILE_ACCUMULATING and not optimizer.state:
+                since, name = step.number - WHILE_ACCUMULATING, type(optimizer).__name__
+                step.events.fact(Updates(idle="left out", since=since, optimizer=name))
 
 
 @check

@@ -3,7 +3,7 @@
 from .. import metrics
 from ..log.run import Run
 from .names import clipped
-from .panels import ExampleCloud, HeatMap, Histogram, JointHistogram, Lines, Panel, Sharpness
+from .panels import ExampleCloud, HeatMap, Histogram, JointHistogram, Lines, Panel, Rates, Sharpness
 
 _LEARNING: list[Panel] = [
     Lines(
@@ -16,7 +16,12 @@ _LEARNING: list[Panel] = [
         "Before clipping. A spike often comes just before the loss's.",
         {metrics.GRAD_NORM: ""},
     ),
-    Lines("Learning rate", "That of the first parameter group.", {metrics.LR: ""}),
+    Rates("Learning rate", "Parameter groups with the same rate share a line.", {metrics.LR: ""}),
+    Lines(
+        "Entropy of the predictions",
+        "In nats. A policy whose entropy nears zero has stopped exploring.",
+        {metrics.ENTROPY: ""},
+    ),
     Lines(
         "Update, as a share of the weights",
         "About 1e-3 is usual from scratch, and less in fine-tuning.",
@@ -222,8 +227,77 @@ _OVERFLOW: list[Panel] = [
     ),
 ]
 
+_REWARDS: list[Panel] = [
+    Lines(
+        "Reward",
+        "It should rise. A policy's loss stays near zero, and tells nothing.",
+        {metrics.REWARD: "mean", metrics.REWARD_STD: "standard deviation"},
+    ),
+    Lines(
+        "Rewards of the two answers",
+        "The margin should grow. If both rewards fall, good answers are losing probability too.",
+        {
+            metrics.REWARD_MARGIN: "margin",
+            metrics.CHOSEN_REWARD: "chosen",
+            metrics.REJECTED_REWARD: "rejected",
+        },
+    ),
+    Lines(
+        "Pairs ranked rightly",
+        "It should rise from chance.",
+        {metrics.PAIR_ACCURACY: "share"},
+        {0.5: "chance"},
+    ),
+    Lines(
+        "KL from the reference",
+        "In nats for each token. A steep rise often means that the reward is being gamed.",
+        {metrics.KL: ""},
+    ),
+    Lines(
+        "What gives no sound gradient",
+        "Near 1, the step is wasted.",
+        {
+            metrics.EQUAL_REWARDS: "groups with equal rewards",
+            metrics.TRUNCATED: "completions cut off",
+            metrics.CLIP_FRACTION: "tokens clipped",
+        },
+    ),
+    Lines(
+        "Length of the completions",
+        "In tokens. Steady growth ends at the limit.",
+        {metrics.COMPLETION_LENGTH: ""},
+    ),
+]
+
+_EXPERTS: list[Panel] = [
+    Lines(
+        "Balance of the experts",
+        "In the worst layer. A load of 1 is an even share of the tokens.",
+        {metrics.EXPERT_LOAD: "load on the busiest", metrics.DEAD_EXPERTS: "dead experts"},
+    ),
+    Lines(
+        "Router entropy, in nats",
+        "In the lowest layer. Near zero, the router is sure of every token.",
+        {metrics.ROUTER_ENTROPY: ""},
+    ),
+    HeatMap(
+        "Dead experts by layer",
+        "A bright layer uses few of its experts.",
+        metrics.DEAD_EXPERTS,
+        log=False,
+    ),
+    HeatMap(
+        "Load on the busiest expert by layer",
+        "Collapse usually begins in one layer.",
+        metrics.EXPERT_LOAD,
+        log=False,
+    ),
+]
+
 QUESTIONS: dict[str, list[Panel]] = {
     "Is it learning?": _LEARNING,
+    "Is it being rewarded?": _REWARDS,
+    "Are all experts used?": _EXPERTS,
     "How noisy?": _NOISE,
     "How sharp?": _SHARPNESS,
     "Will it overflow?": _OVERFLOW,
@@ -237,6 +311,7 @@ _BOOKKEEPING = {
     metrics.CURVATURE_EXAMPLES,
     metrics.FP16,
     metrics.GLOBAL_STEP,
+    metrics.GROUPS,
     metrics.HESSIAN_PRODUCTS,
     metrics.HESSIAN_RESIDUAL,
     metrics.HESSIAN_TOP_SHARE,

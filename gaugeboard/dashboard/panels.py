@@ -146,6 +146,16 @@ class Lines(Panel):
         return note + ESTIMATES_NOTE * estimates
 
 
+class Rates(Lines):
+    """A line for each of the first few different rates among the parameter groups."""
+
+    def series(self, run: Run) -> dict[str, pd.Series]:
+        if metrics.LR not in run.layer_metrics:
+            return super().series(run)
+        groups = run.per_layer(metrics.LR).T.drop_duplicates().head(len(COLOURS))
+        return {str(name): rates.dropna().rename(metrics.LR) for name, rates in groups.iterrows()}
+
+
 class Sharpness(Lines):
     """With the stability limit, where the optimizer has a known one."""
 

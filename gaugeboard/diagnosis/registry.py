@@ -28,6 +28,8 @@ class Symptom(Enum):
     DEAD_UNITS = auto()
     MIXED_EXAMPLES = auto()
     OVERFITTING = auto()
+    EQUAL_REWARDS = auto()
+    POLICY_MOVED = auto()
 
 
 NO_PROGRESS = frozenset({Symptom.STALL, Symptom.UNEXPLAINED})

@@ -29,8 +29,24 @@ def typical_layer(run: Run, metric: str) -> pd.Series:
     return finite(frame.dropna(how="all").median(axis=1)) if frame.size else pd.Series(dtype=float)
 
 
+def is_policy(run: Run) -> bool:
+    """Whether this is reinforcement learning on groups of completions."""
+    return not (run.series(metrics.GROUPS).empty and run.series(metrics.EQUAL_REWARDS).empty)
+
+
+def policy_series(run: Run, metric: str) -> pd.Series:
+    """Empty without rewards: `kl` and `entropy` then mean something else."""
+    has_rewards = is_policy(run) or not run.series(metrics.REWARD).empty
+    return finite(run.series(metric)).iloc[: None if has_rewards else 0]
+
+
 def losses(run: Run) -> pd.Series:
-    """The mean loss per token where it is known, since the objective may be a sum."""
+    """The mean loss per token where it is known, since the objective may be a sum.
+
+    A policy's loss hovers about zero however it does, so there this is empty.
+    """
+    if is_policy(run):
+        return run.series(metrics.LOSS).iloc[:0]
     loss, mean = run.series(metrics.LOSS), run.series(metrics.MEAN_LOSS)
     return mean.reindex(loss.index).where(np.isfinite(loss)) if len(mean) > len(loss) / 2 else loss
 
@@ -77,3 +93,8 @@ def script_ending(run: Run) -> ScriptEnded | None:
     """How a launched script ended, unless a resumption has gone on from there."""
     last = max(run.scalars.index.max() if len(run.scalars) else 0, run.facts_of(Settings)[-1].step)
     return next((fact for fact in reversed(run.facts_of(ScriptEnded)) if fact.step >= last), None)
+
+
+def holding_since(condition: pd.Series) -> int | None:
+    """The step from which `condition` holds to the end."""
+    return first(condition[::-1].cummin()[::-1].astype(bool)) if len(condition) else None

@@ -51,20 +51,25 @@ _EXTENSION = BatchGrad()  # stock rules ask it whether to subsample
 class _OneCall:
     """The module as BackPACK's rules expect it, for one call of many."""
 
-    def __init__(self, module: nn.Module, input0: Tensor, output: Tensor) -> None:
-        self._module, self.input0, self.output = module, input0, output
+    def __init__(self, module: nn.Module, inputs: list[Tensor], output: Tensor) -> None:
+        self._module, self.output = module, output
+        vars(self).update({f"input{number}": tensor for number, tensor in enumerate(inputs)})
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._module, name)
 
 
 def call_rule(
-    rule: ModuleExtension, module: nn.Module, attribute: str, input0: Tensor, grad: Tensor
-) -> Any:
-    """One parameter's per-example gradients, for one call of its module."""
+    rule: ModuleExtension,
+    module: nn.Module,
+    attributes: list[str],
+    inputs: list[Tensor],
+    grad: Tensor,
+) -> list[Any]:
+    """Those parameters' per-example gradients, for one call of their module."""
     # The output is not kept. Rules may read its shape, which is the gradient's.
-    call = _OneCall(module, input0, grad.to("meta"))
-    return getattr(rule, attribute)(_EXTENSION, call, (None,), (grad,), None)
+    call = _OneCall(module, inputs, grad.to("meta"))
+    return [getattr(rule, name)(_EXTENSION, call, (None,), (grad,), None) for name in attributes]
 
 
 def active_extensions() -> tuple[Any, ...]:

@@ -57,6 +57,7 @@ class _Extended(Capture):
         self._backward = Backward()
         self._task = autograd.NO_BACKWARD
         self._hooks = ExitStack()
+        self.attach()
 
     def _on_forward(self, forward: Forward, results: list[Tensor]) -> None:
         for position, result in enumerate(results):

@@ -6,7 +6,8 @@ from typing import TypeVar
 from torch import Tensor, nn
 
 from ..errors import UsageError
-from ..numerics.factors import Dense, Factors
+from ..numerics.factors import Dense, Outer, Rows
+from ..numerics.runs import Routed
 from .backpack_adapter import FirstOrderModuleExtension, ModuleExtension, call_rule
 
 R = TypeVar("R")
@@ -57,7 +58,11 @@ def rule_for(module: nn.Module) -> ModuleExtension | None:
 
 
 def apply_rule(
-    rule: ModuleExtension, module: nn.Module, attribute: str, input0: Tensor, grad: Tensor
-) -> Factors:
-    result = call_rule(rule, module, attribute, input0, grad)
-    return Dense(result) if isinstance(result, Tensor) else result
+    rule: ModuleExtension,
+    module: nn.Module,
+    attributes: list[str],
+    inputs: list[Tensor],
+    grad: Tensor,
+) -> list[Outer | Rows | Dense | Routed]:
+    results = call_rule(rule, module, attributes, inputs, grad)
+    return [Dense(result) if isinstance(result, Tensor) else result for result in results]

@@ -20,6 +20,7 @@ from ..capture.hooks import Capture
 from ..capture.losses import TokenLosses
 from ..capture.model import WatchedModel
 from ..capture.replay import Replay
+from ..capture.units import Units
 from ..errors import LogError, Unavailable, UsageError
 from ..log.format import strict
 from ..step.block import Block
@@ -96,6 +97,7 @@ def save(
         "forwards": forwards,
         "size": block.backward.size,
         "ids": block.ids,
+        "owners": block.backward.units and block.backward.units.owners,
         "losses": block.token_losses,
         "loss": block.loss,
     }
@@ -155,6 +157,8 @@ def replay(incident: str | os.PathLike[str], model: nn.Module) -> dict[str, Any]
         cotangents[forward] = {int(i): seed for i, seed in described["cotangents"].items()}
     backward.cotangents = cotangents
     backward.count_examples(content["size"])
+    if content.get("owners") is not None:
+        backward.units = Units("example", content["owners"].cpu())
     capture = Capture(watched)
     capture.attach()
     try:
@@ -168,7 +172,7 @@ def replay(incident: str | os.PathLike[str], model: nn.Module) -> dict[str, Any]
         }
     finally:
         capture.detach()
-    ids = content["ids"] or range(content["size"] or 0)
+    ids = content["ids"] or range(backward.count)
     return {
         **found,
         "examples": [ids[row] for row in found["rows"]],

@@ -32,6 +32,7 @@ _WINDOW = 50
 _LEAST_HISTORY = 5
 _SPIKE_FACTORS = {"loss": 1.5, "grad_norm": 4.0, "worst_example_loss": 1.25}  # of the median
 _SPIKE_DEVIATIONS = 6.0
+_POLICY_SPIKE = 30.0
 
 
 class FlightRecorder(Observer):
@@ -114,6 +115,9 @@ class FlightRecorder(Observer):
         if not math.isfinite(norm):
             # A GradScaler finds its scale by overflowing. At 1 or less, scaling is not the cause.
             return "nonfinite_gradient" if step.unit <= 1 else None
+        is_policy = step.batch.groups is not None
+        if is_policy and not norm:  # the rewards were all equal, which sets no level
+            return None
         history, losses = np.array(self._history), step.batch.example_losses
         self._history.append(
             (step.loss, norm, float(losses[0].nan_to_num().max()) if losses else 0.0)
@@ -127,6 +131,8 @@ class FlightRecorder(Observer):
             rise > _SPIKE_DEVIATIONS * spread
         )
         high[-1] &= len(history) >= 3 * _LEAST_HISTORY  # a maximum varies more than a mean
+        if is_policy:  # its loss hovers about zero, and its gradient has a heavy tail
+            high &= [False, norm > _POLICY_SPIKE * usual[1], False]
         self._high = [name for name, is_high in zip(_SPIKE_FACTORS, high, strict=True) if is_high]
         return "spike" if self._high else None
 

@@ -74,7 +74,25 @@ def investigate(
     loss_is_finite: bool,
     weights: dict[str, Tensor] | None = None,
 ) -> Result | None:
-    """Where this pass first went bad: `stage`, `module`, `rows` and what else is known."""
+    """Where this pass first went bad: `stage`, `module`, what else is known, and as `rows` the
+    places of the examples."""
+    found = _first_bad(capture, backward, losses, loss_is_finite, weights)
+    if found is None or backward.units is None or found["stage"] in ("labels", "loss"):
+        return found
+    examples = backward.units.in_rows(found["rows"])
+    if losses is not None:  # a row may hold several
+        spoiled = _rows(~losses.values.isfinite() & losses.keep, len(losses.keep))
+        examples = [example for example in examples if example in spoiled] or examples
+    return {**found, "rows": examples}
+
+
+def _first_bad(
+    capture: Capture,
+    backward: Backward,
+    losses: TokenLosses | None,
+    loss_is_finite: bool,
+    weights: dict[str, Tensor] | None,
+) -> Result | None:
     for name, parameter in (weights or capture.model.parameters).items():
         if local(parameter).numel() and not magnitude(local(parameter)).isfinite():
             return {"stage": "weights", "module": name, "rows": []}

@@ -19,12 +19,11 @@ class LightningCallback(BoardCallback, Callback):
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._open_block = ExitStack()
         self._logger_steps: dict[int, int] = {}  # where our latest steps lie on the loggers' axis
-        optimizer = trainer.optimizers[0] if len(trainer.optimizers) == 1 else None
         scaler = getattr(trainer.precision_plugin, "scaler", None)
         step = trainer.global_step
         if step and not module.automatic_optimization:
             step = trainer.strategy.broadcast(self._our_step(step))
-        board = self._open(trainer.strategy.model, optimizer, scaler, step)
+        board = self._open(trainer.strategy.model, list(trainer.optimizers), scaler, step)
         if self._log_to_trainer:
             board.add_listener(partial(self._to_loggers, trainer))
 

@@ -59,8 +59,11 @@ class GaugeboardCallback(BoardCallback, TrainerCallback):
         original(logs, *args, **kwargs)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self.board is not None and not self.board.closed and self.board.step < state.global_step:
-            self.board.end_step(next_step=state.global_step)  # its last pass went unwatched
+        if self.board is not None and not self.board.closed and self._loop is not None:
+            if self.board.step < state.global_step:
+                self.board.end_step(next_step=state.global_step)  # its last pass went unwatched
+            with self.board.guarded("Reading TRL's metrics"):
+                self._log_metrics(self._loop.trl.new_metrics())
         control.should_training_stop |= self._should_stop()
 
     def on_evaluate(

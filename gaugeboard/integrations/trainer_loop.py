@@ -8,18 +8,21 @@ from typing import Any
 from torch import Tensor
 from transformers import Trainer
 
+from ..capture.zero import is_engine, obstacle_in
 from ..patching import replaced
+from .trl_trainers import TrlTrainer
 
 OpenBlock = Callable[..., AbstractContextManager[None]]  # takes what `board(...)` does
-_UNWATCHABLE = ("DEEPSPEED", "MEGATRON_LM")
 
 
 def obstacle(trainer: Trainer) -> str | None:
     """Why this trainer cannot be watched, if it cannot."""
-    name = trainer.accelerator.distributed_type.name
-    if name not in _UNWATCHABLE:
-        return None
-    return f"{name} steps the optimizer inside its backward pass, so this run is not watched."
+    if trainer.accelerator.distributed_type.name == "MEGATRON_LM":
+        return (
+            "Megatron-LM steps the optimizer inside its backward pass, so this run is not watched."
+        )
+    why = obstacle_in(trainer.model_wrapped) if is_engine(trainer.model_wrapped) else None
+    return why and f"{why}, so this run has no log."
 
 
 def tokenizer_of(trainer: Trainer) -> Any:
@@ -40,6 +43,7 @@ class TrainerLoop:
         self._patches = ExitStack()
         self._block_options: dict[str, Any] = {}
         self.wrap(trainer.accelerator, "backward", self._backward)
+        self.trl = TrlTrainer(trainer, self.wrap)
         # A subclass's compute_loss may keep count of things, so it is never called again.
         if type(trainer).compute_loss is Trainer.compute_loss:
             self.wrap(trainer, "compute_loss", self._compute_loss)
@@ -63,5 +67,6 @@ class TrainerLoop:
 
     def _backward(self, original: Any, loss: Tensor, **kwargs: Any) -> None:
         options, self._block_options = self._block_options, {}
+        options |= {} if self.trl.examples is None else {"examples": self.trl.examples}
         with self._open_block(loss, final=self._trainer.accelerator.sync_gradients, **options):
             original(loss, **kwargs)

@@ -1,7 +1,7 @@
 """Hooks into torch, and hears of new models and optimizers and of what frameworks tell."""
 
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -136,14 +136,16 @@ class Follower:
                     trainee.end_training(Ending.TIDY)
                 self._roster.statement = Statement(weakref.ref(model), step, tokenizer)
 
-    def evaluated(self, model: nn.Module, metrics: Mapping[str, Any]) -> None:
+    def log(self, model: nn.Module, read: Callable[[], Mapping[str, Any]]) -> None:
+        """`read` gives a framework's own metrics."""
         if self._manners.listens:
             with self._manners.working():
                 from ..integrations.common import evaluation_results
 
-                for trainee in self._roster.within(model):
+                numbers = evaluation_results(read())
+                for trainee in self._roster.within(model) if numbers else []:
                     if trainee.log is not None:
-                        trainee.log.attached.log(evaluation_results(metrics))
+                        trainee.log.attached.log(numbers)
 
     def training_ends(self, model: nn.Module) -> None:
         if self._manners.listens:

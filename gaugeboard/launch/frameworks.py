@@ -73,7 +73,7 @@ def _fit_starts(trainer: Any, module: Any) -> None:
 
 def _validation_ends(trainer: Any, module: Any) -> None:
     for follower in [] if trainer.sanity_checking else _lightning_follower:
-        follower.evaluated(module, trainer.callback_metrics)
+        follower.log(module, lambda: trainer.callback_metrics)
 
 
 def _fit_ends(trainer: Any, module: Any) -> None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ..capture.hooks import Capture
 from ..capture.model import WatchedModel
 from ..capture.ranks import Ranks, ranks_of, world_rank
+from ..capture.zero import shape_of
 from ..errors import warn, warning_by
 from ..log.facts import LastWeights, Launched
 from ..step.norms import Norms
@@ -60,7 +61,7 @@ class ModelLog:
         self, optimizers: list[Any], stated: int, ranks: Ranks
     ) -> tuple[str | None, int]:
         """An earlier launch's log that this training continues, and the step."""
-        shapes = {name: list(p.shape) for name, p in self._model.parameters.items()}
+        shapes = {name: list(shape_of(p)) for name, p in self._model.parameters.items()}
         runs = self._logs.earlier_runs(shapes, self._own_rank) if ranks.rank == 0 else []
         found: tuple[str | None, int] = None, stated
         with ranks.section():

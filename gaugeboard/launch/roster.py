@@ -55,7 +55,7 @@ class Roster:
 
     def within(self, module: nn.Module) -> list["Trainee"]:
         parameters = parameters_of(module)
-        return [t for t in self.trainees if not parameters.isdisjoint(t.model.parameter_set)]
+        return [t for t in self.trainees if not parameters.isdisjoint(parameters_of(t.module))]
 
     def steps_up_to(self, trainee: "Trainee") -> int:
         """Its own, and those of the models that were trained before it."""
@@ -174,7 +174,7 @@ class Roster:
         parameters = parameters_of(model)
         trainee = next((t for t in self.trainees if t.module is model), None)
         for other in self.within(model):
-            is_wrapped_now = other.model.parameter_set == parameters
+            is_wrapped_now = parameters_of(other.module) == parameters
             if other is not trainee and (is_wrapped_now or not other.is_training):
                 self.remove(other)
         if trainee is None:

@@ -157,12 +157,8 @@ class Survey:
             return bool(tokenizer.name_or_path) and tokenizer.name_or_path in names
 
         def fits(tokenizer: Any) -> bool:
-            ids = (tokenizer.pad_token_id, tokenizer.eos_token_id)
-            theirs = [(vars(c).get("pad_token_id"), vars(c).get("eos_token_id")) for c in configs]
             size = len(tokenizer)
-            return any(size <= count < size + min(size, _SPARE_ROWS) for count in rows) or (
-                None not in ids and ids in theirs
-            )
+            return any(size <= count < size + min(size, _SPARE_ROWS) for count in rows)
 
         found = list(filter(is_named, self.tokenizers)) or list(filter(fits, self.tokenizers))
         kinds = {(type(each), len(each), each.pad_token_id, each.eos_token_id) for each in found}

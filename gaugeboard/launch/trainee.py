@@ -148,6 +148,7 @@ class Trainee:
         assert backward.loss is not None
         if self.log is None:
             self.model.refresh()
+            self.optimizers = [self.model.zero.optimizer] if self.model.zero else self.optimizers
             options = Options(self._gauges(), FlightRecorder(), self._ignored, self.tokenizer)
             self.log = ModelLog(
                 self.capture, self.optimizers, options, self.stated_step, self._around
@@ -161,11 +162,9 @@ class Trainee:
             backward
         )
         cycle.scaler = backward.scaler
-        given = {"ids": None, "batch_size": None, "per_example_loss": None, "mask": None}
-        arguments: dict[str, Any] = {**given, "closure": None, **backward.options}
         block.enter_context(self.log.quiet_while_draft())
         block.enter_context(
-            cycle.backward(backward.loss, Block(backward.loss, backward.final, **arguments))
+            cycle.backward(backward.loss, Block(backward.loss, backward.final, **backward.options))
         )
 
     def left_block(self) -> None:

@@ -35,10 +35,14 @@ class TrainerNews(TrainerCallback):
             follower.training_starts(trainer.model, state.global_step, tokenizer_of(trainer))
             self._loop = TrainerLoop(trainer, follower.announced)
 
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._loop is not None:
+            self._follower.log(self._trainer.model, self._loop.trl.new_metrics)
+
     def on_evaluate(
         self, args: Any, state: Any, control: Any, metrics: Any = None, **_: Any
     ) -> None:
-        self._follower.evaluated(self._trainer.model, without_timings(metrics))
+        self._follower.log(self._trainer.model, lambda: without_timings(metrics))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._let_go()

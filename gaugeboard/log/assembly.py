@@ -114,7 +114,7 @@ class Assembly:
         if len(lengths) > 1 or -1 in lengths:
             raise ValueError("its example columns are not lists of one length")
         for name, column in examples.items():
-            if name not in ("id", "text"):
+            if name not in ("id", "text", "group"):
                 examples[name] = [None if value is None else float(value) for value in column]
         arrays = {
             name: {part: np.array(values, dtype=float) for part, values in parts.items()}

@@ -123,8 +123,9 @@ class DroppedBlocks(Fact):
 class Updates(Fact):
     """Whether the optimizer acts on the gradients. `idle` is empty if it does."""
 
-    idle: Literal["", "discarded", "piling up", "cleared first"]
+    idle: Literal["", "discarded", "piling up", "cleared first", "left out"]
     since: int = 0
+    optimizer: str = ""  # if it is one of several, and the others step
     passes: int = 0  # if no end of a step could be inferred, the backward passes so far
 
 
@@ -207,6 +208,13 @@ class LossInputs(Fact):
 # The batch
 
 
+class ExampleUnit(Fact):
+    """What the per-example gauges take for one example, and the noise gauges for one draw."""
+
+    example: str  # row, document, pair, completion, set of rows or set of tokens
+    draw: str  # the same, or group
+
+
 class Tokens(Fact):
     """One batch of token sequences, with their labels."""
 
@@ -266,12 +274,21 @@ class Dependence(Fact):
     on_later_tokens: float | None = None
     on_other_rows: float | None = None
     on_padding: float | None = None
+    on_other_documents: float | None = None  # of the same packed row
+    cache_on: bool = False
     position: int = 0  # the output that was compared, for later tokens
     context: str = ""  # the tokens up to there
     mask_given: bool = False
     padding_token: str = ""
     padding_count: int = 0
     time_first_layer: str = ""  # a layer that takes the batch's first axis for time
+
+
+class Experts(Fact):
+    """The size of each layer of experts."""
+
+    count: dict[str, int]
+    chosen: dict[str, int]  # for each token
 
 
 class NormLayers(Fact):

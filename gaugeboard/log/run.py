@@ -164,7 +164,7 @@ class Run:
             filled = {**columns, "step": [step] * count, "index": list(range(count))}
             for name, column in table.items():
                 column += filled.get(name) or [None] * count
-        types = {"step": "int64", "index": "int64", "id": object, "text": object}
+        types = {"step": "int64", "index": "int64", "id": object, "text": object, "group": object}
         return pd.DataFrame(
             {
                 name: pd.Series(column, dtype=types.get(name, float))

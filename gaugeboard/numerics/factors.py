@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .runs import Runs
+
 Regroup = Callable[[Tensor], Tensor]  # (rows, ...) to (B, rows per example, ...)
 
 
@@ -86,11 +88,11 @@ class Dense:
         return terms.sum(0), terms.norm()
 
 
-Factors = Outer | Rows | Dense
+Factors = Outer | Rows | Dense | Runs
 
 
 def merged(uses: Sequence[Factors]) -> list[Factors]:
-    """The same sum, with at most one term of each kind."""
+    """The same sum, with at most one term of each kind but `Runs`."""
     outers = [use for use in uses if isinstance(use, Outer)]
     rows = [use for use in uses if isinstance(use, Rows)]
     dense = [use for use in uses if isinstance(use, Dense)]
@@ -102,4 +104,4 @@ def merged(uses: Sequence[Factors]) -> list[Factors]:
         rows = [Rows(torch.cat(indices, 1), torch.cat(values, 1), rows[0].height)]
     if len(dense) > 1:
         dense = [Dense(sum((use.values for use in dense[1:]), dense[0].values))]
-    return [*outers, *rows, *dense]
+    return [*outers, *rows, *dense, *(use for use in uses if isinstance(use, Runs))]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .factors import Dense, Factors, Outer, Rows, matrix_shape
+from .runs import Runs
 from .sums import wide
 
 MAX_GRAM_ELEMENTS = 2**22  # beyond this, a few examples at a time
@@ -19,7 +20,7 @@ def is_cheaper(uses: Sequence[Factors], shape: torch.Size) -> bool:
     They do only while T² < rows · columns, which also bounds their memory.
     """
     outer = next((use for use in uses if isinstance(use, Outer)), None)
-    if outer is None or any(isinstance(use, Dense) for use in uses):
+    if outer is None or any(isinstance(use, Dense | Runs) for use in uses):
         return False
     height, width = matrix_shape(shape)
     tokens = outer.left.shape[1]

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .factors import Dense, Factors, Outer, Rows, matrix_shape
+from .runs import Runs
 
 CPU_TILE_ELEMENTS = 2**20  # stays in the cache between forming and reducing
 DEVICE_TILE_ELEMENTS = 2**24
@@ -34,9 +35,10 @@ def bands(
     outer = next((use for use in uses if isinstance(use, Outer)), None)
     table = next((use for use in uses if isinstance(use, Rows)), None)
     dense = next((use.matrices() for use in uses if isinstance(use, Dense)), None)
-    like = outer.left if outer else table.values if table else dense
+    runs = [use for use in uses if isinstance(use, Runs)]
+    like = runs[0].right if runs else outer.left if outer else table.values if table else dense
     assert like is not None
-    size = len(like)
+    size = runs[0].size if runs else len(like)
     used = None
     if table is not None and skip_zeros and len(uses) == 1:
         used, compact = table.indices.unique(return_inverse=True)
@@ -56,6 +58,8 @@ def bands(
                 tile.zero_()
             else:
                 torch.bmm(outer.left[examples, :, rows].mT, outer.right[examples], out=tile)
+            for use in runs:
+                use.add_to(tile, examples, rows)
             if dense is not None:
                 tile += dense[examples, rows]
             if lookups is not None:

@@ -8,6 +8,7 @@ from .base import Quantity, logarithmic
 from .checks import Checks
 from .curvature import AdaptiveSharpness, HessianEigenvalues, HessianTrace, TICDiag, TICTrace
 from .examples import Clipping, ExampleGradients
+from .experts import ExpertBalance
 from .health import ActivationRange, AttentionHealth, GradUnderflow, OutputLogits, TensorStats
 from .histograms import GradHist1d, GradHist2d
 from .noise import (
@@ -37,6 +38,7 @@ __all__ = [
     "Distance",
     "EarlyStopping",
     "ExampleGradients",
+    "ExpertBalance",
     "GradHist1d",
     "GradHist2d",
     "GradNorm",

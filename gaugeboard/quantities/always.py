@@ -9,11 +9,11 @@ from .. import metrics
 from ..capture.callers import users_line
 from ..capture.watchers import runs_in_fp16
 from ..errors import warn
-from ..log.facts import LoopLines
+from ..log.facts import ExampleUnit, LoopLines
 from ..step.block import Block
 from ..step.needs import PER_EXAMPLE
 from ..step.observer import Observer
-from ..step.readings import Readings
+from ..step.readings import Reading, Readings
 from ..step.view import Step
 
 TEXTS_PER_STEP = 2
@@ -26,19 +26,22 @@ class Loss(Observer):
     """The loss, and what describes the batch."""
 
     name = "The loss"
+    _unit: ExampleUnit | None = None
 
     def measure(self, step: Step) -> Readings:
         totals, blocks = step.batch.totals, step.batch.blocks
         several = len(blocks) > 1
         if step.loss_scale is None:
             _look_for_loss_scale(step)
+        self._note_unit(step)
         comparable = (several or step.ranks.size > 1) and math.isfinite(totals.loss)
         fp16 = any(runs_in_fp16(step.model, forward) for forward in step.batch.forwards)
         return {
             metrics.LOSS: totals.loss,
-            metrics.LR: step.lr,
+            metrics.LR: Reading(step.lr, step.group_rates if len(step.group_rates) > 1 else {}),
             metrics.LOSS_SCALE: step.loss_scale,
             metrics.BATCH_SIZE: totals.batch_size,
+            metrics.GROUPS: step.batch.groups and len(set(step.batch.groups)) or None,
             metrics.TOKENS: totals.tokens,
             metrics.MEAN_LOSS: totals.mean_loss,
             metrics.CHANCE_LOSS: math.log(classes) if (classes := blocks[-1].classes) else None,
@@ -48,6 +51,18 @@ class Loss(Observer):
             else None,
             metrics.FP16: 1.0 if fp16 else None,
         }
+
+    def _note_unit(self, step: Step) -> None:
+        kinds = [block.unit for block in step.batch.blocks]
+        # A packed batch may now and then have one document in each row.
+        was_packed = self._unit is not None and self._unit.example == "document"
+        example = next(
+            (kind for kind in kinds if kind != "row"), "document" if was_packed else "row"
+        )
+        unit = ExampleUnit(example=example, draw=example if step.batch.groups is None else "group")
+        if unit != self._unit:
+            self._unit = unit
+            step.events.fact(unit)
 
 
 def _look_for_loss_scale(step: Step) -> None:
@@ -146,7 +161,22 @@ def _worst_texts(step: Step, tokenizer: Any, norms: list[float | None]) -> list[
     return [text for rank in step.ranks.gather("texts", own) for text in rank]
 
 
-def _decode(tokenizer: Any, block: Block, row: int) -> str | None:
+def _decode(tokenizer: Any, block: Block, example: int) -> str | None:
+    units, forwards = block.backward.units, block.backward.forwards
+    if units is None:
+        return _decode_row(tokenizer, block, example)
+    if not units.by_token:
+        rows = (units.owners == example).nonzero()[:, 0].tolist()
+        return (
+            " | ".join(filter(None, (_decode_row(tokenizer, block, row) for row in rows))) or None
+        )
+    ids = forwards[0].main_input
+    if ids is None or ids.is_floating_point():
+        return None
+    return tokenizer.decode(ids.cpu()[units.owners == example].tolist())[:TEXT_LENGTH]
+
+
+def _decode_row(tokenizer: Any, block: Block, row: int) -> str | None:
     forward = next((f for f, span in block.backward.spans.items() if row in span), None)
     if forward is None or forward.main_input is None or forward.main_input.is_floating_point():
         return None

@@ -1,11 +1,16 @@
 """What a gauge is, and when it is due."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+from torch import Tensor
 
 from ..arguments import require_count
+from ..numerics.sums import to_host
 from ..step.observer import Observer
 from ..step.readings import Reading
+from ..step.view import Step
 
 Schedule = int | Callable[[int], bool]
 
@@ -17,6 +22,20 @@ def ratio(numerator: float, denominator: float) -> float | None:
 
 def norms(squares: Mapping[str, float]) -> Reading:
     return Reading(math.sqrt(sum(squares.values())), {n: math.sqrt(v) for n, v in squares.items()})
+
+
+def pooled_over_ranks(
+    step: Step, topic: str, named: Iterable[tuple[str, Tensor]]
+) -> dict[str, np.ndarray]:
+    """Each name's values from all calls and ranks, stacked."""
+    pairs = list(named)
+    values = to_host([value for _, value in pairs]).tolist()
+    own = list(zip((name for name, _ in pairs), values, strict=True))
+    pooled: dict[str, list[object]] = {}
+    for rank in step.ranks.gather(topic, own):
+        for name, value in rank:
+            pooled.setdefault(name, []).append(value)
+    return {name: np.array(found) for name, found in pooled.items()}
 
 
 def logarithmic(per_decade: int = 10) -> Callable[[int], bool]:
@@ -41,6 +60,7 @@ class Quantity(Observer):
 
     every: Schedule = 1
     offset: int = 0
+    absent_if: str | None = "it returned no value"  # for the event, when it has no reading
 
     def __init__(self, every: Schedule = 1, *, offset: int = 0) -> None:
         self.every = every if callable(every) else require_count("every", every)
@@ -51,3 +71,6 @@ class Quantity(Observer):
             return False
         since = step - self.offset
         return bool(self.every(since)) if callable(self.every) else since % self.every == 0
+
+    def why_absent(self, step: Step) -> str | None:
+        return self.absent_if if math.isfinite(step.loss) else "the loss is not finite"

@@ -1,6 +1,7 @@
 """The entry of a list of gauges that turns the checks on."""
 
 from ..step.needs import Need
+from ..step.view import Step
 from .base import Quantity
 from .presets import in_presets
 
@@ -11,6 +12,9 @@ class Checks(Quantity):
     keep schedules of their own."""
 
     needs = frozenset({Need.CHECKS})
+
+    def why_absent(self, step: Step) -> None:
+        return None
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,6 +1,7 @@
 """How sharp the loss is."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from ..numerics.lanczos import Spectrum, extreme_eigenvalues
 from ..numerics.sums import floats, sq_norm, to_host, wide
 from ..step import diagonals, optimizers
 from ..step.block import Block
+from ..step.bridge import bridged_hessian
 from ..step.hessian import NEEDS_CLOSURE, Hessian
 from ..step.needs import Need
 from ..step.objective import can_replay, live_hessian, replayed_hessian
@@ -64,20 +66,26 @@ class CurvatureQuantity(Quantity):
     def examine_live(self, step: Step, loss: Tensor) -> None:
         block = step.batch.blocks[-1]
         step.shared(("examined live", self), lambda: True)
-        if step.batch.half_precision or step.model.compiled:
-            raise Unavailable(f"it cannot use a half-precision or compiled graph. {NEEDS_CLOSURE}")
-        hessian = step.shared(
-            "live hessian",
-            lambda: live_hessian(loss, block.backward, step.model, step.ranks),
-            this_phase=True,
-        )
+        hessian = self._live_hessian(step, block, loss)
         try:
-            examined = Examined(self.examine(step, hessian), None, True, block)
+            examined = Examined(
+                self.examine(step, hessian), hessian.examples, hessian.is_exact, block
+            )
             step.shared(self, lambda: examined)
         finally:
             for forward in block.backward.forwards:
                 if Underflow in forward.watchers:  # it has counted our own backward passes
                     forward.watchers[Underflow].counts.clear()
+
+    def _live_hessian(self, step: Step, block: Block, loss: Tensor) -> Hessian:
+        backward, most = block.backward, self.max_examples
+        if backward.has_fused_head or (block.unit != "row" and len(backward.forwards) == 1):
+            bridged = partial(bridged_hessian, loss, backward, step.batch.capture, step.ranks, most)
+            return step.shared(("bridged hessian", most), bridged, this_phase=True)
+        if step.batch.half_precision or step.model.compiled:
+            raise Unavailable(f"it cannot use a half-precision or compiled graph. {NEEDS_CLOSURE}")
+        whole = partial(live_hessian, loss, backward, step.model, step.ranks)
+        return step.shared("live hessian", whole, this_phase=True)
 
     def _examine_replay(self, step: Step) -> Examined | None:
         if step.shared(("examined live", self), lambda: False) or not math.isfinite(step.loss):
@@ -100,8 +108,9 @@ class CurvatureQuantity(Quantity):
         scale, own, examples = 1.0, step.batch.own_size, examined.examples
         if (block := examined.live_block) is not None:
             assert block.backward.factor is not None
-            examples = block.size if len(step.batch.blocks) > 1 else None
-            scale = float(block.backward.factor) / step.unit * (own / examples if examples else 1)
+            first = block.size if len(step.batch.blocks) > 1 else None
+            scale = float(block.backward.factor) / step.unit * (own / first if first else 1)
+            examples = examples or first
             if scale <= 0 or len(set(step.ranks.gather("scale", scale))) > 1:
                 raise Unavailable(
                     f"the loss's factor is negative, or differs between ranks. {NEEDS_CLOSURE}"
@@ -200,8 +209,12 @@ class AdaptiveSharpness(_Lanczos):
     P is the preconditioner that the optimizer holds, so there is none before its first step.
     """
 
+    absent_if = "the optimizer has no state yet"
+
     def examine(self, step: Step, hessian: Hessian) -> Spectrum | None:
-        owners = optimizers.owners(step.optimizers[:1])
+        if len(step.optimizers) > 1:
+            raise Unavailable("several optimizers have no one preconditioner or stability limit")
+        owners = optimizers.owners(step.optimizers)
         root = hessian.zeros()
         for name, part in hessian.split(root).items():
             if (parameter := step.parameters[name]) in owners:

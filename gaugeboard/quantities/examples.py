@@ -1,7 +1,6 @@
 """Gauges that tell one example from another."""
 
 import math
-from contextlib import suppress
 
 from .. import metrics
 from ..arguments import require_positive
@@ -34,10 +33,15 @@ class ExampleGradients(Quantity):
             **loss_columns(step),
             metrics.GRAD_NORM: Reading(examples=examples.sq_norms.sqrt().tolist()),
         }
-        with suppress(Unavailable):  # the norms stand without the cosines
+        if metrics.LOSS not in readings:
+            why = "the loss is no standard criterion. A board takes it as per_example_loss="
+            step.events.no_reading("Each example's loss", why)
+        try:
             readings[metrics.COSINE] = Reading(
                 examples=_cosines(examples), estimate=examples.dots_are_estimated
             )
+        except Unavailable as error:  # the norms stand without the cosines
+            step.events.no_reading("Each example's cosine", str(error))
         return readings
 
 

@@ -12,25 +12,12 @@ from ..capture.attention import AttentionLogits
 from ..capture.watchers import Activations, Logits, Underflow, headroom_bits
 from ..errors import Unavailable, UsageError
 from ..numerics.masked import kept
-from ..numerics.sums import to_host, wide
+from ..numerics.sums import wide
 from ..step.needs import Need
 from ..step.readings import Reading, Readings
 from ..step.view import Step
-from .base import Quantity, Schedule, ratio
+from .base import Quantity, Schedule, pooled_over_ranks, ratio
 from .presets import in_presets
-
-
-def _pooled(step: Step, topic: str, named: Iterable[tuple[str, Tensor]]) -> dict[str, np.ndarray]:
-    """Each name's values from all calls and ranks, stacked."""
-    pairs = list(named)
-    values = to_host([value for _, value in pairs]).tolist()
-    pooled: dict[str, list[object]] = {}
-    for rank in step.ranks.gather(
-        topic, list(zip((name for name, _ in pairs), values, strict=True))
-    ):
-        for name, value in rank:
-            pooled.setdefault(name, []).append(value)
-    return {name: np.array(found) for name, found in pooled.items()}
 
 
 def _largest(values: Iterable[float]) -> float:
@@ -47,7 +34,7 @@ class ActivationRange(Quantity):
 
     def measure(self, step: Step) -> Readings:
         watchers = [watcher for watcher, _ in step.batch.watched(Activations)]
-        pooled = _pooled(
+        pooled = pooled_over_ranks(
             step, "activations", (item for w in watchers for item in w.largest.items())
         )
         layers = {name: _largest(values) for name, values in pooled.items()}
@@ -67,12 +54,16 @@ class GradUnderflow(Quantity):
     """The share of non-zero activation gradients that fp16 would flush at this loss scale."""
 
     needs = frozenset({Need.UNDERFLOW})
+    absent_if = "no matrix product got a gradient other than zero"
 
     def measure(self, step: Step) -> Readings:
         items = (
             item for watcher, _ in step.batch.watched(Underflow) for item in watcher.counts.items()
         )
-        counts = {name: values.sum(0) for name, values in _pooled(step, "underflow", items).items()}
+        counts = {
+            name: values.sum(0)
+            for name, values in pooled_over_ranks(step, "underflow", items).items()
+        }
         total = ratio(*np.sum([[0, 0], *counts.values()], 0))
         return {
             metrics.GRAD_UNDERFLOW: Reading(
@@ -86,6 +77,7 @@ class AttentionHealth(Quantity):
     """The largest attention logit, and the mean entropy in nats, over unmasked positions."""
 
     needs = frozenset({Need.ATTENTION})
+    absent_if = "no attention was seen in the model"
 
     def measure(self, step: Step) -> Readings:
         watchers = [watcher for watcher, _ in step.batch.watched(AttentionLogits)]
@@ -96,7 +88,9 @@ class AttentionHealth(Quantity):
             (name, part) for w in watchers for name, parts in w.readings.items() for part in parts
         )
         pooled = {
-            n: rows for n, rows in _pooled(step, "attention", items).items() if rows[:, 2].any()
+            n: rows
+            for n, rows in pooled_over_ranks(step, "attention", items).items()
+            if rows[:, 2].any()
         }
         if not pooled:
             for module in step.model.module_names:
@@ -120,13 +114,16 @@ class OutputLogits(Quantity):
     """Over labelled positions: the logits' mean logsumexp, their mean and their largest size."""
 
     needs = frozenset({Need.LOGITS})
+    absent_if = "the model returned no logits at any labelled position"
 
     def measure(self, step: Step) -> Readings:
         parts = []
         for watcher, block in step.batch.watched(Logits):
             if watcher.rows is not None and watcher.outermost is block.backward.forwards[-1].module:
                 log_z, largest, mean = watcher.rows
-                keep = _positions(block.mask, log_z)
+                keep = _positions(
+                    block.mask if watcher.labelled is None else watcher.labelled, log_z
+                )
                 sums = [
                     largest.where(keep, 0).max(),
                     log_z.where(keep, 0).sum(),
@@ -134,7 +131,7 @@ class OutputLogits(Quantity):
                     mean.where(keep, 0).sum(),
                 ]
                 parts.append(("logits", torch.stack(sums)))
-        rows = _pooled(step, "logits", parts).get("logits")
+        rows = pooled_over_ranks(step, "logits", parts).get("logits")
         if rows is None or not rows[:, 2].any():
             return {}
         return {
@@ -184,7 +181,7 @@ class TensorStats(Quantity):
         self._settled = len(self._parts)
 
     def measure(self, step: Step) -> Readings:
-        rows = _pooled(step, self.name, (("", part) for part in self._parts)).get("")
+        rows = pooled_over_ranks(step, self.name, (("", part) for part in self._parts)).get("")
         if rows is None or not rows[:, 0].any():
             return {}
         counts, means, squares = rows.T

@@ -29,9 +29,17 @@ class _OfSeveral(Quantity):
     """Missing for a batch of one."""
 
     needs = frozenset({Need.EXAMPLE_NORMS})
+    absent_if = "the gradient or its variance is zero"
 
     def measure(self, step: Step) -> Readings:
-        return self.of_several(step, step.examples.size) if step.examples.size > 1 else {}
+        return self.of_several(step, step.sample.size) if step.sample.size > 1 else {}
+
+    def why_absent(self, step: Step) -> str | None:
+        if step.batch.groups is not None and len(set(step.batch.groups)) < 2:
+            return "all the completions are of one prompt, and a variance takes two groups"
+        if step.batch.totals.batch_size == 1:
+            return "the batch has one example, and a variance takes two"
+        return super().why_absent(step)
 
     def of_several(self, step: Step, size: int) -> Readings:
         raise NotImplementedError
@@ -43,8 +51,8 @@ class GradVariance(_OfSeveral):
 
     def of_several(self, step: Step, size: int) -> Readings:
         bessel = size / (size - 1)
-        layers = {name: bessel * spread for name, spread in step.examples.spreads.items()}
-        return {metrics.GRAD_VARIANCE: Reading(bessel * step.examples.spread, layers)}
+        layers = {name: bessel * spread for name, spread in step.sample.spreads.items()}
+        return {metrics.GRAD_VARIANCE: Reading(bessel * step.sample.spread, layers)}
 
 
 @in_presets(standard=10, full=1)
@@ -52,7 +60,7 @@ class GradSNR(_OfSeveral):
     """‖g‖² / tr Σ."""
 
     def of_several(self, step: Step, size: int) -> Readings:
-        examples, bessel = step.examples, size / (size - 1)
+        examples, bessel = step.sample, size / (size - 1)
         layers = {
             n: ratio(examples.grad_sq_norms[n], bessel * s) for n, s in examples.spreads.items()
         }
@@ -70,6 +78,8 @@ class NoiseScale(_OfSeveral):
     Numerator and denominator are moving averages that keep `decay` of their past.
     """
 
+    absent_if = "the gradient cannot yet be told from its noise"
+
     def __init__(self, every: Schedule = 1, *, decay: float = 0.9, offset: int = 0) -> None:
         super().__init__(every, offset=offset)
         if not 0 <= decay < 1:
@@ -78,8 +88,8 @@ class NoiseScale(_OfSeveral):
         self._averages = torch.zeros(2, dtype=torch.float64)
 
     def of_several(self, step: Step, size: int) -> Readings:
-        noise = step.examples.spread * size / (size - 1)
-        signal = step.examples.grad_sq_norm - noise / size
+        noise = step.sample.spread * size / (size - 1)
+        signal = step.sample.grad_sq_norm - noise / size
         if not math.isfinite(noise + signal):
             return {metrics.NOISE_SCALE: math.nan}  # and the averages are spared
         self._averages = self._averages.lerp(
@@ -105,7 +115,7 @@ class _Elementwise(_OfSeveral):
         self.eps = None if eps is None else require_positive("eps", eps)
 
     def sums(self, step: Step) -> tuple[float | None, dict[str, float | None]]:
-        layers = step.examples.gsnr(self.gsnr_epsilon(step.examples.size))
+        layers = step.sample.gsnr(self.gsnr_epsilon(step.sample.size))
         mean = ratio(sum(total for total, _ in layers.values()), sum(n for _, n in layers.values()))
         return mean, {name: ratio(*pair) for name, pair in layers.items()}
 
@@ -138,7 +148,7 @@ class NormTest(_OfSeveral):
     """√((S/‖g‖² − 1) / (B−1)): the noise's radius relative to ‖g‖ (Byrd et al. 2012)."""
 
     def of_several(self, step: Step, size: int) -> Readings:
-        square = ratio(step.examples.spread, step.examples.grad_sq_norm * (size - 1))
+        square = ratio(step.sample.spread, step.sample.grad_sq_norm * (size - 1))
         return {metrics.NORM_TEST: square and math.sqrt(square)}
 
 
@@ -147,7 +157,7 @@ class _DirectionTest(_OfSeveral):
     metric: str
 
     def of_several(self, step: Step, size: int) -> Readings:
-        examples = step.examples
+        examples = step.sample
         if examples.grad_sq_norm == 0:
             return {}
         along, whole = (
@@ -186,9 +196,11 @@ class OrthoTest(_DirectionTest):
 class CABS(_OfSeveral):
     """lr · (S − ‖g‖²) / L: the batch size that suits this learning rate (Balles et al. 2017)."""
 
+    absent_if = "there is no learning rate, or the loss is zero"
+
     def of_several(self, step: Step, size: int) -> Readings:
         return {
             metrics.CABS: None
             if step.lr is None
-            else ratio(step.lr * step.examples.spread, step.loss)
+            else ratio(step.lr * step.sample.spread, step.loss)
         }

@@ -78,6 +78,8 @@ class Distance(_KeepsWeights):
 class UpdateSize(_KeepsWeights):
     """‖θ_{t+1} − θ_t‖, and that over ‖θ_t‖. Filed under t."""
 
+    absent_if = "no update followed"
+
     def measure(self, step: Step) -> Readings:
         step.update.start(self.device)
         return {}
@@ -129,6 +131,10 @@ class Alpha(_KeepsWeights):
 
     needs = frozenset({Need.REPLAY, Need.WEIGHTS})
     _line: _Line | None = None
+    absent_if = "it takes two steps in a row, with an update and examples that differ"
+
+    def why_absent(self, step: Step) -> str | None:
+        return super().why_absent(step) if self._line is None else None  # it comes a step later
 
     def due(self, step: int) -> bool:
         return super().due(step) or (step > 0 and super().due(step - 1))
@@ -197,6 +203,11 @@ class AdamState(Quantity):
     Read just after Adam's step, with the gradient that it was given. `adam_eps_share_active`
     leaves out the coordinates that never had a gradient, such as unseen embedding rows.
     """
+
+    absent_if = "no Adam that the board was given has stepped"
+
+    def why_absent(self, step: Step) -> str | None:
+        return "DeepSpeed keeps Adam's state" if step.model.zero else super().why_absent(step)
 
     def after_optimizer(self, step: Step) -> Readings:
         owners = optimizers.owners(step.optimizers)

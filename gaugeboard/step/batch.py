@@ -29,7 +29,7 @@ class Totals(NamedTuple):
 
 
 class Batch:
-    """Examples are in order of rank, then of block. `Backward.spans` says which rows they are."""
+    """Examples are in order of rank, then of block. `Backward` says which rows they are."""
 
     def __init__(self, capture: Capture, ranks: Ranks, unit: float) -> None:
         self.capture, self.blocks = capture, list[Block]()
@@ -66,9 +66,21 @@ class Batch:
         columns: dict[str, list[Any]] = {
             "id": [i if name is None else name for i, name in enumerate(ids)]
         }
+        if self.groups is not None:
+            columns["group"] = self.groups
         if len(everyone) > 1:
             columns["rank"] = [rank for rank, names in enumerate(everyone) for _ in names]
         return columns
+
+    @property
+    def groups(self) -> list[Any] | None:
+        """Each example's group, if they have any."""
+        rows = self._block_rows
+        return (
+            [name for row in rows for name in row["groups"]]
+            if all(r["groups"] for r in rows)
+            else None
+        )
 
     @cached_property
     def _block_rows(self) -> list[dict[str, Any]]:
@@ -103,7 +115,8 @@ class Batch:
         if block.mean_divisor is not None:
             row["mean"] = row["loss"] * block.mean_divisor
         size = 0 if block.repeats_examples else block.size  # then the total is not known
-        return {**row, "objective": row["loss"] * row["factor"], "size": size}
+        objective = row["loss"] * row["factor"]
+        return {**row, "objective": objective, "size": size, "groups": block.groups}
 
     @cached_property
     def example_losses(self) -> tuple[Tensor, Tensor] | None:

@@ -10,11 +10,13 @@ from torch import Tensor
 from ..capture.ambient import measuring
 from ..capture.backward import Backward
 from ..capture.criteria import Targets, class_count, found_losses, found_targets, mean_divisor
+from ..capture.fine_tuning_losses import pair_losses, summed_head
 from ..capture.hooks import Capture
 from ..capture.losses import TokenLosses, by_example, given_losses
 from ..capture.model import WatchedModel
 from ..capture.rounding import rounding
 from ..capture.torch_private.autograd import after_backward
+from ..capture.units import Stated
 from ..errors import UsageError
 from ..extensions.engine.extraction import Extraction
 from ..extensions.engine.routes import Engine
@@ -23,10 +25,10 @@ from .gradient import StepGradient
 from .needs import PER_EXAMPLE, Need, Request
 
 
-def plain_ids(ids: Iterable[Any]) -> list[Any]:
+def plain_ids(ids: Iterable[Any], argument: str = "ids") -> list[Any]:
     """Numbers stay numbers, and anything else becomes text."""
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-        raise UsageError(f"ids is {ids!r}. Pass a sequence with one name for each example.")
+        raise UsageError(f"{argument} is {ids!r}. Pass a sequence with one name for each example.")
     items = [
         item.tolist() if hasattr(item, "tolist") else item
         for item in (ids.tolist() if hasattr(ids, "tolist") else ids)
@@ -44,11 +46,12 @@ class Block:
         self,
         loss: Tensor,
         final: bool | None,
-        ids: Iterable[Any] | None,
-        batch_size: int | None,
-        per_example_loss: Tensor | None,
-        mask: Tensor | None,
-        closure: Callable[[], Tensor] | None,
+        ids: Iterable[Any] | None = None,
+        batch_size: int | None = None,
+        per_example_loss: Tensor | None = None,
+        mask: Tensor | None = None,
+        closure: Callable[[], Tensor] | None = None,
+        examples: Any = None,
     ) -> None:
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             what = (
@@ -74,6 +77,8 @@ class Block:
         self.meets_other_ranks = False  # true of each step's first block
         self.repeats_examples = False  # an earlier block of its step had the same forward pass
         self.ids = None if ids is None else plain_ids(ids)
+        self._stated = stated = Stated.of(examples)
+        self.groups = None if stated.groups is None else plain_ids(stated.groups, "groups")
         self.loss = loss.detach().clone().reshape(())
         self.live_loss: Tensor | None = loss  # with its graph, until the backward pass starts
         self.mean_divisor = mean_divisor(loss)
@@ -81,7 +86,7 @@ class Block:
         self.targets: Targets | None = None
         self.backward = Backward(closure=closure, loss=self.loss)
         self.token_losses: TokenLosses | None = None
-        self.mask: Tensor | None = None  # (B, T): the positions that count
+        self.mask: Tensor | None = None  # (rows, T): the positions that count
         self.hooks = ExitStack()
         self.reducer = Reducer(0.0)
         self._given = batch_size, per_example_loss, mask
@@ -90,38 +95,89 @@ class Block:
 
     @property
     def size(self) -> int:
-        return self.backward.size or 0
+        return self.backward.count
+
+    @property
+    def unit(self) -> str:
+        """What an example is."""
+        if self.backward.units is not None:
+            return self.backward.units.name
+        return "completion" if self.groups is not None else self._stated.kind or "row"
 
     def identify(self, loss: Tensor, capture: Capture) -> None:
         """Find the forward passes and the examples behind `loss`."""
         (stated, losses, mask), self._given = self._given, (None, None, None)
         backward = self.backward
         backward.listen(loss, capture, self.hooks)
-        backward.count_examples(stated or (len(self.ids) if self.ids else None))
-        self._check_size(stated)
+        self._find_examples(stated)
         self.classes, self.targets = class_count(loss), found_targets(loss)
         if not self.size:
             return
         with measuring([loss.device]):
-            if losses is not None:
-                self.token_losses = given_losses(losses, mask, self.size)
-            else:
-                self.token_losses = found_losses(loss, backward)
-            if mask is not None:
-                self.mask = by_example(mask, self.size, "mask") != 0
-            elif self.token_losses is not None:
-                self.mask = self.token_losses.keep
+            self._find_losses(loss, losses, mask)
+
+    def _find_examples(self, stated: int | None) -> None:
+        backward, asked = self.backward, self._stated
+        named = self.ids if self.ids is not None else self.groups
+        expected = stated or (len(named) if named else None)
+        all_rows = sum(forward.rows or 0 for forward in backward.forwards)
+        names_all_rows = asked.owners is not None and asked.owners.shape == (all_rows,)
+        backward.count_examples(all_rows if names_all_rows else None)
+        units = asked.units(backward.forwards, backward.size) if backward.size else None
+        # Whoever names as many examples as there are packed rows means the rows.
+        if units is not None and (asked.kind or expected in (None, units.size)):
+            backward.units = units
+        else:
+            backward.spans.clear()
+            backward.count_examples(expected)
+        for argument, names in (("ids", self.ids), ("groups", self.groups)):
+            if names is not None and len(names) != self.size:
+                raise UsageError(
+                    f"{argument} has {len(names)} entries, but the batch has {self.size} examples."
+                )
+        if backward.units is None:
+            self._check_size(stated)
+        elif stated not in (None, self.size):
+            raise UsageError(f"batch_size is {stated}, but examples= makes {self.size} examples.")
+
+    def _find_losses(self, loss: Tensor, losses: Tensor | None, mask: Tensor | None) -> None:
+        backward, units, rows = self.backward, self.backward.units, self.backward.size or 0
+        if units is not None and isinstance(losses, Tensor) and losses.shape == (self.size,):
+            self.mask = None if mask is None else by_example(mask, rows, "mask") != 0
+            counted = self.mask is not None and units.fits(self.mask)
+            own = units.arranged(self.mask) if self.mask is not None and counted else None
+            self.token_losses = given_losses(losses, own, self.size)
+            return
+        if losses is not None:
+            found: TokenLosses | None = given_losses(losses, mask, rows)
+        elif (head := summed_head(loss, backward)) is not None:
+            found, self.classes = (
+                TokenLosses(head.laid_out(-head.log_probs), head.keep),
+                len(head.weight),
+            )
+            self.targets = Targets(head.labels.flatten(), head.keep.flatten(), self.classes)
+        else:
+            found = found_losses(loss, backward)
+        if mask is not None:
+            self.mask = by_example(mask, rows, "mask") != 0
+        elif found is not None:
+            self.mask = found.keep
+        if units is None:
+            self.token_losses = found
+        elif found is not None and units.fits(found.values):
+            self.token_losses = TokenLosses(*map(units.arranged, found))
+        elif found is None and not units.by_token:
+            self.token_losses = pair_losses(loss, self.size)
 
     def _check_size(self, stated: int | None) -> None:
         size, forwards = self.size, self.backward.forwards
-        if self.ids is not None and len(self.ids) != size:
-            raise UsageError(f"ids has {len(self.ids)} entries, but the batch has {size} examples.")
         shapes = [f.main_input.shape for f in forwards if f.main_input is not None]
         fits = any(len(self.backward.spans[f]) == f.rows for f in forwards)
         # Another layout is taken on the word of batch_size alone: too few ids would fit it too.
         fits |= stated is not None and any(size in s[:2] or s[0] % size == 0 for s in shapes)
         if shapes and size and not fits:
-            culprit = f"batch_size is {size}" if stated else f"ids has {size} entries"
+            names = "groups" if self.ids is None else "ids"
+            culprit = f"batch_size is {size}" if stated else f"{names} has {size} entries"
             raise UsageError(
                 f"{culprit}, but the model's input has shape {tuple(shapes[0])}. "
                 "An example is one row of the batch."
@@ -169,7 +225,9 @@ class Block:
 
     def lighten(self, request: Request) -> None:
         replays = {Need.REPLAY, Need.EXAMPLE_DOTS, Need.UNDERFLOW}
-        self.backward.lighten(will_replay=bool(request.needs & replays))
+        self.backward.lighten(
+            will_replay=bool(request.needs & (PER_EXAMPLE if self.groups else replays))
+        )
 
     def extract_again(self, request: Request, engine: Engine) -> None:
         """By a replay, for a request that has changed since the backward pass."""

@@ -30,6 +30,7 @@ class EventLog:
         self.urgency = Urgency.NONE  # the highest since the live diagnosis last looked
         self._measured: set[str] = set()
         self._warned: set[tuple[str, str]] = set()
+        self._explained: set[tuple[str, str]] = set()
         self._outbox: list[list[Any]] = []
         self._counts: Counter[tuple[str, str]] = Counter()
 
@@ -44,6 +45,11 @@ class EventLog:
         if first:
             self.event(kind, where, message, loud=loud)
         return first
+
+    def no_reading(self, what: str, why: str) -> None:
+        if (what, why) not in self._explained:
+            self._explained.add((what, why))
+            self.event("no_reading", what, f"{what} has no reading on this step: {why}.")
 
     def event(
         self,

@@ -14,16 +14,17 @@ from ..extensions.engine.extraction import Sink
 from ..extensions.engine.guard import sketch
 from ..extensions.engine.routes import Engine
 from ..numerics.factors import Dense, Factors, matrix_shape, working
-from ..numerics.reducer import Epsilon, Reducer, gsnr_sums, resolution
+from ..numerics.reducer import Epsilon, Reducer, gsnr_sums
 from ..numerics.sums import sq_norm, to_host
 from ..numerics.tiles import Index, tiles
 from .batch import Batch
 from .block import Block
 from .gradient import StepGradient
 from .needs import Request
+from .sample import Sample
 
 
-class Examples:
+class Examples(Sample):
     """In the terms of docs/gauges.md: g_n = B·c_n, over the parameters in `names`.
 
     Vectors over examples are float64 on the CPU, by rank and then by micro-batch.
@@ -35,7 +36,7 @@ class Examples:
         self._batch, self._gradient, self._request = batch, gradient, request
         self._engine, self._ranks = engine, ranks
         model = engine.model
-        self._parameters = model.trainable
+        super().__init__(batch)
         reports = self._ranks.gather("coverage", self._local_report())
         self.size: int = sum(report["size"] for report in reports)
         self.left_out: dict[str, str] = {
@@ -57,14 +58,13 @@ class Examples:
             self._request.unit * self._ranks.divisor
         )  # from autograd's c_n to g_n
         self.dots_are_estimated = model.sharded
-        dtype = torch.float64 if model.dtypes == {torch.float64} else torch.float32
-        self._resolution = resolution(dtype, self._batch.rounding)
 
     @property
     def untested_axes(self) -> str | None:
         """Why the layers' batch axes were assumed and not probed, if they were."""
         known = map(self._engine.plan.batch_axes, self._batch.forwards)
-        return next((axes.trouble for axes in known if axes.trouble and not axes.probed), None)
+        troubles = (axes.trouble for axes in known if axes.trouble and not axes.probed)
+        return next(troubles, self._engine.plan.untested_documents)
 
     def _not_averaged(self, names: list[str]) -> list[str]:
         """Those whose gradient is not the mean of the ranks', even in half precision."""
@@ -131,17 +131,6 @@ class Examples:
             for name, total in zip(self.names, sums.tolist(), strict=True)
         }
 
-    @property
-    def spread(self) -> float:
-        """S − ‖g‖²."""
-        return self.difference(float(self.sq_norms.mean()), self.grad_sq_norm)
-
-    def difference(self, larger: float, smaller: float) -> float:
-        """Zero where the two are equal within rounding."""
-        return (
-            0.0 if larger - smaller <= self._resolution * larger < torch.inf else larger - smaller
-        )
-
     @cached_property
     def dots(self) -> Tensor:
         """d_n = g_n·g."""
@@ -162,24 +151,11 @@ class Examples:
             raise Unavailable("on a sharded model it needs two examples in every micro-batch")
         return self._joined("dots", parts)
 
-    def gsnr(self, eps: Epsilon) -> dict[str, tuple[float, float]]:
-        """For each parameter, Σ_j g_j² / (v_j + eps) and the number of its terms."""
+    def _gsnr_sums(self, eps: Epsilon) -> dict[str, Tensor]:
         if self._request.single_pass:
-            sums = self._batch.blocks[0].reducer.gsnr.get(eps, {})
-        else:
-            sums = {
-                name: self._gsnr_of_sums(name, eps)
-                for name in self.names
-                if name in self._gradient.tensors
-            }
-        found = dict(zip(sums, to_host(list(sums.values())).tolist(), strict=True))
-        if eps is None:  # where the examples agree as a whole, any variance is rounding
-            found = {name: pair for name, pair in found.items() if self.spreads.get(name) != 0}
-        pairs = {name: found.get(name, (0.0, 0.0)) for name in self.names}
-        return {
-            name: (total, count if eps is None else self._parameters[name].numel())
-            for name, (total, count) in pairs.items()
-        }
+            return self._batch.blocks[0].reducer.gsnr.get(eps, {})
+        present = (name for name in self.names if name in self._gradient.tensors)
+        return {name: self._gsnr_of_sums(name, eps) for name in present}
 
     def _gsnr_of_sums(self, name: str, eps: Epsilon) -> Tensor:
         unit = self._request.unit * self._ranks.divisor

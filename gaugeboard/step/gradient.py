@@ -161,7 +161,12 @@ class StepGradient:
             raise Unavailable(_CHANGED_BY_HOOK)
         if self._error is not None:
             raise self._error
-        if self._stamps not in (None, self._current_stamps()):
+        if self._model.zero is not None:
+            if not self._model.zero.has_gradients:
+                raise Unavailable(
+                    "DeepSpeed's gradient is read as its engine steps, and it did not"
+                )
+        elif self._stamps not in (None, self._current_stamps()):
             raise Unavailable(_CHANGED_IN_BLOCK)
         if not self.is_synchronised():
             raise Unavailable(_UNSYNCED)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..capture.attention import AttentionLogits
 from ..capture.entries import Entries
+from ..capture.experts import Routing
 from ..capture.watchers import Activations, Logits, Underflow, Watcher
 from ..numerics.reducer import Epsilon
 
@@ -27,6 +28,7 @@ class Need(Enum):
     LOGITS = auto()
     UNDERFLOW = auto()
     ENTRIES = auto()
+    ROUTING = auto()
     CHECKS = auto()  # turns the checks on
     WEIGHTS = auto()  # step.parameters as they were in the forward pass, and step.update
 
@@ -40,6 +42,7 @@ WATCHERS: dict[Need, type[Watcher]] = {
     Need.ATTENTION: AttentionLogits,
     Need.ENTRIES: Entries,
     Need.LOGITS: Logits,
+    Need.ROUTING: Routing,
     Need.UNDERFLOW: Underflow,
 }
 

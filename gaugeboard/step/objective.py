@@ -1,7 +1,7 @@
 """Where the Hessian's objective comes from: a replay, or else the user's own graph."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -21,6 +21,7 @@ from ..capture.rounding import rounding
 from ..capture.torch_private.autograd import is_python_function
 from ..errors import Unavailable
 from .hessian import NEEDS_CLOSURE, Hessian, Term
+from .parts import Part, first_examples
 
 _SAME_LOSS = 1e-4  # attention's math kernel rounds differently from the fused one
 
@@ -62,12 +63,12 @@ def replayed_hessian(
 ) -> Hessian:
     """On a replay in float32, with the dropout of the step and attention's math kernel."""
     replay = Replay(capture, float32=True, twice_differentiable=True)
-    total = sum(backward.size or 1 for backward in backwards)
+    total = sum(backward.count or 1 for backward in backwards)
     chosen: list[Backward] = []
     for backward in filter(can_replay, backwards):
-        if not chosen or sum(b.size or 1 for b in (*chosen, backward)) <= (max_examples or total):
+        if not chosen or sum(b.count or 1 for b in (*chosen, backward)) <= (max_examples or total):
             chosen.append(backward)
-    used = sum(backward.size or 1 for backward in chosen)
+    used = sum(backward.count or 1 for backward in chosen)
     weight = total / used / unit
     terms: list[Term] = []
     for backward in chosen:
@@ -75,11 +76,17 @@ def replayed_hessian(
             terms.append(partial(_closure_loss, replay, backward, weight))
             continue
         for forward, seeds in (backward.cotangents or {}).items():
-            share = 1.0
-            if max_examples and max_examples < (forward.rows or 0) == backward.size:
-                forward, share = _first_examples(replay, forward, next(iter(seeds)), max_examples)
-                used = max_examples
-            terms.append(partial(_returned_loss, replay, forward, seeds, weight * share))
+            part = first_examples(backward, forward, max_examples)
+            used = used if part is None else part.count
+            if backward.has_fused_head:
+                slope = torch.cat([seeds[i].flatten() * weight for i in sorted(seeds)])
+                terms.append(
+                    partial(through_results, replay, backward, part, forward, partial(_dot, slope))
+                )
+                continue
+            share = 1.0 if part is None else _share_of_loss(replay, part, next(iter(seeds)))
+            own = forward if part is None else part.forward
+            terms.append(partial(_returned_loss, replay, own, seeds, weight * share))
     return Hessian(
         replay.trainable,
         terms,
@@ -88,6 +95,10 @@ def replayed_hessian(
         used if used < total else None,
         replay.isolation,
     )
+
+
+def _dot(slope: Tensor, results: Tensor) -> Tensor:
+    return results @ slope.to(results)
 
 
 def _returned_loss(
@@ -130,13 +141,30 @@ def _same(a: Tensor, b: Tensor | None) -> bool:
     return b is not None and a.shape == b.shape and torch.allclose(a, b.to(a), 0, 0, equal_nan=True)
 
 
-def _first_examples(
-    replay: Replay, forward: Forward, position: int, count: int
-) -> tuple[Forward, float]:
-    """The forward pass on its first rows, and what makes its loss stand for the whole's."""
-    size, on = forward.rows or 0, forward.on_rows
-    rows = list(range(count))
+def _share_of_loss(replay: Replay, part: Part, position: int) -> float:
+    """What makes the loss of a part stand for the whole's. The model may return a sum or a mean."""
+    doubled = part.forward.on_rows(2 * list(range(part.forward.rows or 0)))
     with replay.active(), torch.no_grad():
-        once, twice = (float(replay.run(on(r)).results[position]) for r in (rows, 2 * rows))
-    is_sum = abs(twice) > 1.5 * abs(once)
-    return on(rows), size / count if is_sum else 1.0
+        once, twice = (float(replay.run(f).results[position]) for f in (part.forward, doubled))
+    return part.share if abs(twice) > 1.5 * abs(once) else 1.0
+
+
+def through_results(
+    replay: Replay,
+    backward: Backward,
+    part: Part | None,
+    forward: Forward,
+    objective: Callable[[Tensor], Tensor],
+) -> tuple[Tensor, bool]:
+    """`objective` takes the results that the loss is made of, as one vector."""
+    results, shapes = (
+        replay.run(forward if part is None else part.forward).results,
+        backward.result_shapes[forward],
+    )
+    if part is not None:
+        whole = [part.as_of_the_whole(results[i], shapes[i]) for i in sorted(shapes)]
+        return objective(torch.cat([t.flatten() for t in whole])) * part.share, True
+    same = all(
+        _is_near(results[i], first, replay, [forward]) for i, first in forward.scalars.items()
+    )
+    return objective(torch.cat([results[i].flatten() for i in sorted(shapes)])), same

@@ -83,6 +83,10 @@ class Observer:
     def after_record(self, record: Record) -> None:
         """Called on the rank that writes the log, with each record that it has written."""
 
+    def why_absent(self, step: Step) -> str | None:
+        """Asked if it was due and has neither given a reading nor failed. None needs no event."""
+        return None
+
     def gsnr_epsilon(self, batch_size: int) -> float | None:
         return None
 

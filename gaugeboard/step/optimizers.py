@@ -28,6 +28,12 @@ def learning_rate(optimizer: Any) -> float | None:
     return None if rate is None else float(rate)
 
 
+def group_rates(optimizers: Sequence[Any]) -> dict[str, float | None]:
+    """By names such as `Muon 0` and `AdamW 1`. The groups are numbered over all optimizers."""
+    groups = [(type(o).__name__, group.get("lr")) for o in optimizers for group in o.param_groups]
+    return {f"{name} {n}": None if lr is None else float(lr) for n, (name, lr) in enumerate(groups)}
+
+
 def held_by(optimizer: Any) -> Iterator[Tensor]:
     return (parameter for group in optimizer.param_groups for parameter in group["params"])
 

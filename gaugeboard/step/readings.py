@@ -32,7 +32,9 @@ class RecordBuilder:
         self.record = Record(step)
         self.earlier: dict[int, Record] = {}
 
-    def add(self, readings: Readings) -> None:
+    def add(self, readings: Readings) -> bool:
+        """Tells whether they held any value."""
+        has_value = False
         for metric, found in readings.items():
             reading = found if isinstance(found, Reading) else Reading(found)
             record = self.record
@@ -53,6 +55,9 @@ class RecordBuilder:
                 record.arrays[metric] = {n: _listed(array) for n, array in reading.arrays.items()}
             if reading.estimate:
                 record.estimates.append(metric)
+            parts = (record.scalars, record.layers, record.examples, record.arrays)
+            has_value |= any(metric in part for part in parts)
+        return has_value
 
     def take(self) -> list[Record]:
         """The records so far, with this step's last. The builder starts afresh."""

@@ -16,6 +16,7 @@ from .gradient import StepGradient
 from .needs import Need
 from .norms import Norms
 from .readings import RecordBuilder
+from .sample import Sample
 from .update import Update
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ class Step:
     """
 
     number: int
-    lr: float | None
+    group_rates: dict[str, float | None]  # each parameter group's, as the step opened
     loss_scale: float | None
     needs: frozenset[Need]
     due: Sequence[Any]  # the observers, for those that share work
@@ -43,7 +44,9 @@ class Step:
     events: EventLog
     readings: RecordBuilder  # what has been measured and not yet logged
     find_examples: Callable[[bool], Examples]  # True takes a replay, if none were due
+    find_groups: Callable[[], Sample]
     withheld: set[Need] = field(default_factory=set)  # cannot be met, and an event has said why
+    heard_from: set[str] = field(default_factory=set)  # observers with a reading or a failure
     for_this_phase: dict[Hashable, Any] = field(default_factory=dict)
     for_this_step: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -56,6 +59,11 @@ class Step:
 
     def forget(self, key: Hashable) -> None:
         self.for_this_step.pop(key, None)
+
+    @property
+    def lr(self) -> float | None:
+        """That of the first parameter group."""
+        return next(iter(self.group_rates.values()), None)
 
     @property
     def unit(self) -> float:
@@ -79,6 +87,23 @@ class Step:
     @cached_property
     def examples(self) -> Examples:
         return self.find_examples(False)
+
+    @property
+    def sample(self) -> Sample:
+        """The independent units of the batch: its examples, or else their groups."""
+        if self.batch.groups is None:
+            return self.examples
+        found = self.shared("groups", self._try_groups, this_phase=True)
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    def _try_groups(self) -> Sample | Exception:
+        """So that each gauge does not try again."""
+        try:
+            return self.find_groups()
+        except Exception as error:
+            return error
 
     @property
     def example_sq_norms(self) -> Tensor:

@@ -52,6 +52,7 @@ class Attachment:
         calls: OptimizerCalls | None = None,
     ) -> None:
         model, given, first_step = capture.model, list(optimizers), start_step or 0
+        given = given if model.zero is None else [model.zero.optimizer]
         self._is_users = calls is None
 
         def header(rank_count: int) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ class Board:
 
     Args:
         model: The module that you call, with its DDP, FSDP2 or torch.compile wrapper.
-        optimizer: Gives the learning rate, and the state that some gauges read.
+        optimizer: Gives the learning rate, and the state that some gauges read. Or a list.
         log_dir: By default a new dated folder under runs/.
         quantities: "light", "standard", "full", or a list of gauges.
         scaler: The `GradScaler`, if there is one. Its scale is taken out of every number.
@@ -47,7 +47,7 @@ class Board:
     def __init__(
         self,
         model: nn.Module,
-        optimizer: torch.optim.Optimizer | None = None,
+        optimizer: torch.optim.Optimizer | Sequence[torch.optim.Optimizer] | None = None,
         *,
         log_dir: str | os.PathLike[str] | None = None,
         quantities: str | Iterable[Quantity] = "standard",
@@ -60,15 +60,19 @@ class Board:
     ) -> None:
         if not isinstance(model, nn.Module):
             raise UsageError(f"model is a {type(model).__name__}. Pass a torch.nn.Module.")
-        if optimizer is not None and not hasattr(optimizer, "param_groups"):
-            raise UsageError(f"optimizer is {optimizer!r}. Pass a torch optimizer, or None.")
+        given = optimizer if isinstance(optimizer, list | tuple) else [optimizer]
+        optimizers = [unwrap(each) for each in given if each is not None]
+        if not all(hasattr(each, "param_groups") for each in optimizers):
+            raise UsageError(
+                f"optimizer is {optimizer!r}. Pass a torch optimizer, a list of them, or None."
+            )
         if scaler is not None and not hasattr(scaler, "get_scale"):
             raise UsageError(f"scaler is {scaler!r}. Pass a torch.amp.GradScaler, or None.")
         first_step = 0 if start_step is None else require_count("start_step", start_step, 0)
         gauges, flight = resolve(quantities), flight_recorder or FlightRecorder()
         options = Options(gauges, flight, known_causes(ignore), tokenizer, scaler, strict)
         watched = WatchedModel(model)
-        optimizers, ranks = [] if optimizer is None else [unwrap(optimizer)], ranks_of(watched)
+        ranks = ranks_of(watched)
         attached = Attachment(Capture(watched), optimizers, ranks, log_dir, start_step, options)
         self._attached: Attachment | None = attached
         self.log_dir, self._diagnosis = attached.log_dir, attached.diagnosis
@@ -105,6 +109,7 @@ class Board:
         per_example_loss: Tensor | None = None,
         mask: Tensor | None = None,
         closure: Callable[[], Tensor] | None = None,
+        examples: Any = None,
     ) -> AbstractContextManager[None]:
         """A block for one backward pass of `loss`, and nothing else.
 
@@ -116,10 +121,13 @@ class Board:
             per_example_loss: (B,), (B, T) or (B·T,). Found without help for standard criteria.
             mask: The entries of `per_example_loss` that count.
             closure: Computes `loss` again, for curvature, where the model does not return it.
+            examples: What an example is, if not a row or a packed document: "pair" (the chosen
+                rows, then the rejected ones), "row", whole numbers that say which example each
+                row or token belongs to, or {"groups": each row's prompt}.
         """
         attached = self._require_open()
         final = None if final is None else bool(final)
-        block = Block(loss, final, ids, batch_size, per_example_loss, mask, closure)
+        block = Block(loss, final, ids, batch_size, per_example_loss, mask, closure, examples)
         return self._watching(attached, loss, block)
 
     @contextmanager

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -16,7 +17,7 @@ from ..extensions.engine.routes import Engine
 from ..step.block import Block
 from ..step.needs import PER_EXAMPLE
 from ..step.observer import Phase
-from ..step.optimizers import holds_any, learning_rate
+from ..step.optimizers import group_rates, holds_any
 from . import schedule
 from .description import name_tables
 from .dispatch import Dispatcher
@@ -56,6 +57,8 @@ class StepCycle:
         self._clock = time.perf_counter()
         self._is_in_charge = calls is None
         self._optimizer_calls = calls or OptimizerCalls(self)
+        if (zero := self.model.zero) is not None:
+            zero.on_failure = partial(dispatcher.failure, "Reading DeepSpeed's buffers")
         capture.errors = []
         capture.attach()
         self._prepare()
@@ -92,7 +95,9 @@ class StepCycle:
         if self.passes_over_blocks:
             yield
             return
-        self._block = block
+        self._block, zero = block, self.model.zero
+        if zero is not None:  # the gradient can be read only as the engine steps
+            block.final, zero.is_deferring = None, True
         try:
             with block.hooks:
                 self._enter(loss, block)
@@ -105,6 +110,10 @@ class StepCycle:
             raise
         finally:
             self._block = None
+            if zero is not None:
+                zero.is_deferring = False
+        if zero is not None:
+            zero.report_deferred_step()
 
     def _enter(self, loss: Tensor, block: Block) -> None:
         self._optimizer_calls.reset()
@@ -180,7 +189,10 @@ class StepCycle:
     def _new_step(self, one_block: bool) -> OpenStep:
         if self._events.writer is not None:
             self._events.writer.extend_tables(name_tables(self.model))
-        scaling = self.scaler is not None and self.scaler.is_enabled()
+        if self.model.zero is not None:
+            self.model.zero.copy_settings()
+        scaler = self.model.zero or self.scaler
+        scaling = scaler is not None and scaler.is_enabled()
         return OpenStep(
             self.number,
             self._due,
@@ -189,7 +201,7 @@ class StepCycle:
             ranks=self._ranks,
             events=self._events,
             optimizers=self.optimizers,
-            loss_scale=float(self.scaler.get_scale()) if scaling else None,
+            loss_scale=float(scaler.get_scale()) if scaling else None,
             one_block=one_block,
         )
 
@@ -249,7 +261,7 @@ class StepCycle:
     def use_optimizers(self, optimizers: Iterable[Any]) -> None:
         self.optimizers[:] = optimizers
         if self._open is not None:
-            self._open.view.lr = learning_rate(self.optimizers[0])
+            self._open.view.group_rates = group_rates(self.optimizers)
 
     def optimizer_called(self, optimizer: Any, has_closure: bool) -> None:
         """With a closure, the step's gradient may be yet to come."""

@@ -5,6 +5,7 @@ from importlib import metadata
 from typing import Any
 
 from ..capture.model import WatchedModel
+from ..capture.zero import shape_of
 from ..log.format import FORMAT, VERSION
 from ..quantities.base import Quantity
 from ..version import __version__
@@ -58,8 +59,8 @@ def describe(
             "class": type(model.root).__name__,
             "name": str(getattr(config, "name_or_path", "")),
             "type": str(getattr(config, "model_type", "")),
-            "elements": sum(p.numel() for p in model.parameters.values()),
-            "trainable_elements": sum(p.numel() for p in model.trainable.values()),
+            "elements": sum(shape_of(p).numel() for p in model.parameters.values()),
+            "trainable_elements": sum(shape_of(p).numel() for p in model.trainable.values()),
             "dtypes": sorted(str(dtype).removeprefix("torch.") for dtype in model.dtypes),
         },
         "optimizer": next(iter(described), None),
@@ -69,7 +70,7 @@ def describe(
             "ignore": ignored,
             "quantities": [{"gauge": q.name, **_plain(_settings(q))} for q in quantities],
         },
-        "shapes": {name: list(parameter.shape) for name, parameter in model.parameters.items()},
+        "shapes": {name: list(shape_of(p)) for name, p in model.parameters.items()},
         **name_tables(model),
     }
 

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from ..capture.ambient import measuring
@@ -38,11 +38,26 @@ class Dispatcher:
                         with self.guarded(
                             observer.name, together=together and observer.uses_other_ranks
                         ):
-                            readings = method(step)
-                            if phase is not Phase.BEGIN:
-                                step.readings.add(readings or {})
+                            self._call(observer, method, step, phase)
         finally:
             step.for_this_phase.clear()
+
+    def _call(
+        self, observer: Observer, method: Callable[..., Any], step: Step, phase: Phase
+    ) -> None:
+        has_spoken = observer.name in step.heard_from
+        step.heard_from.add(observer.name)  # a failure has an event of its own
+        readings = method(step)
+        if not (phase is not Phase.BEGIN and step.readings.add(readings or {}) or has_spoken):
+            step.heard_from.remove(observer.name)
+
+    def explain_silences(self, step: Step) -> None:
+        """Once for each gauge and reason. One that was withheld has had its event."""
+        for observer in step.due:
+            if observer.name not in step.heard_from and not observer.needs & step.withheld:
+                with suppress(Exception):  # then the loss itself has failed, and said so
+                    if (why := observer.why_absent(step)) is not None:
+                        self.events.no_reading(observer.name, why)
 
     def notify(self, phase: Phase, *arguments: Any) -> None:
         """For the phases that one rank may reach without the others."""

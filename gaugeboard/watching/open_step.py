@@ -13,9 +13,10 @@ from ..step.block import Block
 from ..step.events import EventLog
 from ..step.examples import Examples
 from ..step.gradient import StepGradient
+from ..step.groups import Groups
 from ..step.needs import PER_EXAMPLE, Need, Request
 from ..step.observer import Observer
-from ..step.optimizers import learning_rate
+from ..step.optimizers import group_rates
 from ..step.readings import RecordBuilder
 from ..step.update import Update
 from ..step.view import Step
@@ -60,7 +61,7 @@ class OpenStep:
         self._request, self._engine = request, engine
         self.view = Step(
             number=number,
-            lr=learning_rate(optimizers[0]) if optimizers else None,
+            group_rates=group_rates(optimizers),
             loss_scale=loss_scale,
             needs=needs,
             due=due,
@@ -74,6 +75,7 @@ class OpenStep:
             events=events,
             readings=RecordBuilder(number),
             find_examples=find_examples,
+            find_groups=lambda: Groups(batch, gradient, request, engine, ranks),
         )
 
     def start_backward(self, block: Block, loss: Tensor) -> None:
@@ -102,9 +104,9 @@ class OpenStep:
         if self.moved_early or gradient.consumed:
             withhold_for_early_update(self.view)
         block.finish(self._request, self._engine)
-        if block.final is None:
-            request = self._request
-            gradient.keep(whole=bool(request.needs & PER_EXAMPLE) and not request.single_pass)
+        if block.final is None and self.view.model.zero is None:
+            is_read_later = not self._request.single_pass or block.groups is not None
+            gradient.keep(whole=bool(self._request.needs & PER_EXAMPLE) and is_read_later)
 
     def release(self) -> None:
         """Drop what is as large as the model, keeping only what is read after the update."""

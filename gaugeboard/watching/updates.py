@@ -35,6 +35,7 @@ class PendingUpdate:
         """The weights are now those of the next step."""
         try:
             self._emit(Phase.AFTER_UPDATE, None)
+            self._dispatcher.explain_silences(self.view)
         finally:
             self.discard()
 

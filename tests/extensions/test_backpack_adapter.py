@@ -19,7 +19,7 @@ def test_call_rule_drives_each_stock_rule_with_only_an_input_and_a_gradient(laye
             for n in range(len(x))
         ]
         with torch.no_grad():
-            found = adapter.call_rule(adapter.STOCK_RULES[layer](), module, name, x, grad)
+            (found,) = adapter.call_rule(adapter.STOCK_RULES[layer](), module, [name], [x], grad)
         torch.testing.assert_close(found, torch.stack(each))
 
 

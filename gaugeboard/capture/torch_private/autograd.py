@@ -50,6 +50,13 @@ def is_saved_behind_hook(node: Node, name: str) -> bool:
     return saved is not None and saved.unpack_hook is not None
 
 
+def saved_by_function(node: Node) -> list[Any] | None:
+    """What an `autograd.Function` has saved. None if reading it would run a hook."""
+    if any(saved.unpack_hook is not None for saved in node._raw_saved_tensors):
+        return None
+    return [None if tensor is None else tensor.detach() for tensor in node.saved_tensors]
+
+
 def saved_integer(node: Node, name: str) -> int | None:
     """An integer argument of the node's operation, if it has one of that name."""
     value = getattr(node, f"_saved_{name}", None)

@@ -12,8 +12,8 @@ from ..signals import first_fact, has_fact
 @cause(
     "example_leak",
     title="The examples of a batch affect each other",
-    shown_by="By experiment, a row's prediction changes when only another row does. BatchNorm "
-    "is set aside.",
+    shown_by="By experiment, a prediction changes when only another row does, or another "
+    "document of a packed row. BatchNorm is set aside.",
     precedence=131,
     explains=ODD_CURVES | {Symptom.MIXED_EXAMPLES},
     ruled_out=has_fact(facts.Dependence, lambda fact: fact.on_other_rows is not None),
@@ -40,3 +40,20 @@ def example_leak(run: Run) -> Iterator[Finding]:
         yield Finding(
             "example_leak", "warning", fact.step, evidence, advice, fact.time_first_layer or None
         )
+    elif fact := first_fact(run, facts.Dependence, lambda fact: fact.on_other_documents):
+        evidence = (
+            "The batch is packed. Changing the first document of a row moved the predictions for "
+            f"the later ones by {fact.on_other_documents:.2g} of their size."
+        )
+        remedies = [
+            *["leave attention_mask out"] * fact.mask_given,
+            *["pass use_cache=False"] * fact.cache_on,
+        ]
+        advice = (
+            "transformers keeps documents apart only if there is no mask and no cache, so "
+            f"{' and '.join(remedies)}."
+            if remedies
+            else "This model or attention kernel does not read the documents from position_ids. "
+            "Pass a block-diagonal mask, or pad the batch instead of packing it."
+        )
+        yield Finding("example_leak", "warning", fact.step, evidence, advice)

@@ -6,7 +6,7 @@ from ... import metrics
 from ...log.run import Run
 from ..finding import Finding
 from ..registry import Symptom, cause
-from ..signals import finite, first, has_ended, layers, losses, typical_layer
+from ..signals import finite, first, has_ended, holding_since, layers, losses, typical_layer
 
 STALL_STEPS = 30  # fewer cannot tell a stall from noise
 FROZEN_STEPS = 20
@@ -110,7 +110,7 @@ def _frozen(run: Run) -> tuple[int, str] | None:
         ),
     ]
     for holds, what in tests:
-        step = first(holds[::-1].cummin()[::-1].astype(bool)) if len(holds) else None
+        step = holding_since(holds)
         if step is not None and holds.index[-1] - step >= FROZEN_STEPS:
             return step, f"{what} from step {step} on."
     return None

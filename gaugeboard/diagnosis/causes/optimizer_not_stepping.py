@@ -26,7 +26,13 @@ def optimizer_not_stepping(run: Run) -> Iterator[Finding]:
         steps = f"From step {fact.since} to step {fact.step}"
         if fact.passes:
             steps = f"Over {fact.passes} backward passes"
-        if fact.idle == "cleared first":
+        if fact.idle == "left out":
+            evidence = (
+                f"{steps}, the parameters of {fact.optimizer} had a gradient. Another optimizer "
+                "stepped, and this one never has."
+            )
+            advice = "Call step() on each of the optimizers."
+        elif fact.idle == "cleared first":
             evidence = (
                 f"{steps}, the backward pass gave a gradient, but every .grad was empty or zero "
                 "when optimizer.step() began."

@@ -101,7 +101,7 @@ class GradientHooks:
             if gathered is None:
                 rows = arrangement.rows(grad.detach().reshape(site.shape))
             elif (each := gathered.take()) is not None:
-                rows = each.reshape(-1, *site.shape[1:])
+                rows = arrangement.split(each.reshape(-1, *site.shape[1:]))
             else:
                 return
             self._waiting[site] = arrangement, rows

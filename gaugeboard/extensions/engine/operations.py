@@ -7,12 +7,16 @@ They serve parameters that no layer rule does: bare parameters, subclassed embed
 from collections.abc import Callable
 from functools import partial
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ...capture.forward import Forward
+from ...capture.fused_head import BIAS, KIND, WEIGHT, FusedHead
 from ...capture.graph import Edge, kind, saved
 from ...capture.torch_private.autograd import result_shapes, saved_integer
 from ...numerics.factors import Dense, Factors, Outer, working
+from ...numerics.runs import Runs
 from ..layers.embedding import looked_up
 from .broadcast import Path, padded_shape, sum_to_operand
 from .layout import Arrangement
@@ -48,13 +52,13 @@ def _matrix(path: Path, arrangement: Arrangement, grad: Tensor) -> Factors:
         elif kind(edge.node).startswith("Split"):  # one part of packed q, k and v weights
             heights = [shape[0] for shape in result_shapes(edge.node)]
             left = F.pad(left, (sum(heights[: edge.slot]), sum(heights[edge.slot + 1 :])))
-    return Outer(left, right).regrouped(arrangement.regroup)
+    return arrangement.grouped(Outer(left, right), len(grad))
 
 
 def _lookup(path: Path, arrangement: Arrangement, grad: Tensor) -> Factors:
     indices = arrangement.rows(saved(path.user, "indices"))
     rows = looked_up(indices, grad, path.edges[0].shape[0], saved_integer(path.user, "padding_idx"))
-    return rows.regrouped(arrangement.regroup)
+    return arrangement.grouped(rows, len(grad))
 
 
 def _elementwise(path: Path, arrangement: Arrangement, grad: Tensor) -> Factors:
@@ -67,4 +71,26 @@ def _elementwise(path: Path, arrangement: Arrangement, grad: Tensor) -> Factors:
         centred = working(saved(node, "input")) - saved(node, "result1")
         grad = grad * arrangement.rows(centred * saved(node, "result2"))
     rows = sum_to_operand(grad, path.edges[-1].shape, arrangement.layout.axis)
-    return Dense(path.pull_back(Dense(rows).regrouped(arrangement.regroup).values))
+    each = arrangement.grouped(Dense(rows), len(rows))
+    assert isinstance(each, Dense)
+    return Dense(path.pull_back(each.values))
+
+
+def is_fused_head(path: Path) -> bool:
+    steps = {kind(edge.node) for edge in path.edges[1:]}
+    return kind(path.user) == KIND and path.position in (WEIGHT, BIAS) and steps <= {"ToCopy"}
+
+
+def read_fused_head(
+    path: Path, forward: Forward, arrangement: Arrangement, grad: Tensor
+) -> Factors:
+    """Its labels say whose each token is, so it needs no layout."""
+    head = FusedHead.read(path.user, forward)
+    targets, weights = head.labels[head.keep], grad[head.own, None]
+    right = working(head.states) if path.position == WEIGHT else torch.ones_like(weights)
+
+    def left(tokens: slice, classes: slice) -> Tensor:
+        return head.slopes(targets, tokens, classes).mul_(weights[tokens]).to(right.dtype)
+
+    owners = arrangement.owners_at(*head.keep.cpu().nonzero().unbind(1))
+    return Runs(left, right, owners, arrangement.size, len(head.weight))

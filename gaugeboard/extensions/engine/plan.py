@@ -9,13 +9,18 @@ from ...capture.backward import Backward
 from ...capture.forward import Forward
 from ...capture.graph import Graph
 from ...capture.hooks import Capture
+from ...errors import Unavailable
 from .broadcast import spreads
 from .excerpt import excerpt
-from .layout import SHARED, Layout
+from .layout import SHARED, Arrangement, Layout
 from .probe import Probed, probe
-from .sites import Site
+from .sites import Key, Site
+from .token_probe import TokenAxes, arrangement_of_tokens, probe_tokens
 
-Key = tuple[str, str, int]
+_DOCUMENTS_MEET = (
+    "the examples within a row can see each other, so none has a gradient of its own. Keep them "
+    'apart, or pass examples="row"'
+)
 
 
 def _family(key: Key) -> Key:
@@ -77,6 +82,9 @@ class Plan:
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self._batch_axes: dict[object, BatchAxes] = {}
+        self._token_axes: dict[object, TokenAxes] = {}
+        self.untested_documents: str | None = None  # why they could not be probed
+        self.rows_replay_alone = True  # as far as is known, without the rest of their batch
         self.demoted: set[str] = set()  # their layer rule failed the guard
 
     def batch_axes(self, forward: Forward) -> BatchAxes:
@@ -84,16 +92,53 @@ class Plan:
         fresh = BatchAxes(forward.batch_axis, coupled=bool(norms), batch_norms=norms)
         return self._batch_axes.setdefault((forward.module, norms), fresh)
 
-    def layouts(
+    def arrangements(
         self, sites: list[Site], graph: Graph, backward: Backward, origins: dict[Forward, Forward]
-    ) -> dict[Site, Layout | None]:
-        """Each site's layout, if any. `origins` maps its forward pass to the recorded one."""
-        layouts: dict[Site, Layout | None] = dict.fromkeys(sites)
+    ) -> dict[Site, Arrangement | None]:
+        """Each site's arrangement, if any. `origins` maps its forward pass to the recorded one."""
+        found: dict[Site, Arrangement | None] = dict.fromkeys(sites)
+        units, rows = backward.units, backward.size or 0
         for forward, origin in origins.items():
-            own = [site for site in sites if site.forward is forward]
-            known, size = self.batch_axes(origin), len(backward.spans[origin])
-            layouts.update(self._layouts(own, graph, known, origin, backward, size))
-        return layouts
+            own, span = [site for site in sites if site.forward is forward], backward.spans[origin]
+            laid_out = [site for site in own if site.needs_layout]
+            known = self.batch_axes(origin)
+            layouts = self._layouts(laid_out, graph, known, origin, backward, len(span))
+            for site in own:
+                layout = layouts.get(site, Layout())
+                found[site] = Arrangement(layout, span, rows, units) if layout else None
+            if units is not None and units.by_token:
+                regular = {site: layout for site, layout in layouts.items() if layout}
+                found.update(self._by_token(regular, origin, backward))
+        return found
+
+    def _by_token(
+        self, layouts: dict[Site, Layout], forward: Forward, backward: Backward
+    ) -> dict[Site, Arrangement | None]:
+        assert backward.units is not None
+        # Whether documents are kept apart depends on which arguments the model is given.
+        given = [k for k, v in forward.kwargs.items() if v is not None and v is not False]
+        known = self._token_axes.setdefault((forward.module, *given), TokenAxes())
+        by_key = {site.key: layout for site, layout in layouts.items()}
+        if not known.coupled and not (known.probed and known.tested.issuperset(by_key)):
+            results = backward.result_shapes[forward]
+            try:
+                fresh = probe_tokens(
+                    self._capture, forward, results, backward.units, by_key, self.demoted
+                )
+            except Unavailable as error:
+                fresh = TokenAxes(tested=set(by_key))
+                self.untested_documents = str(error)
+            known.coupled, known.probed = fresh.coupled, True
+            known.refuted |= set(map(_family, fresh.refuted))
+            known.tested |= fresh.tested
+        if known.coupled:
+            raise Unavailable(_DOCUMENTS_MEET)
+        return {
+            site: None
+            if _family(site.key) in known.refuted
+            else arrangement_of_tokens(site.shape, layout, backward.units)
+            for site, layout in layouts.items()
+        }
 
     def _layouts(
         self,

@@ -6,9 +6,11 @@ examples get a gradient of exactly zero. One pass for each bit of the example's 
 every example from every other.
 """
 
-from collections.abc import Collection
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -79,14 +81,25 @@ def probe(
     return first
 
 
-def _probe(
+class Seeded(NamedTuple):
+    backpropagate: Callable[[], None]  # what `mask` lets in
+    run: Replayed
+    graph: Graph
+    mask: ExampleMask
+    sites: list[Site]
+    hooks: ExitStack
+
+
+@contextmanager
+def seeded_replay(
     capture: Capture,
     forward: Forward,
     results: Collection[int],
     size: int,
     demoted: Collection[str],
     axis: int,
-) -> Probed:
+) -> Iterator[Seeded]:
+    """A replay whose results have random gradients."""
     model = capture.model
     replay = Replay(capture, float32=runs_in_fp16(model, forward))
     names = {tensor: name for name, tensor in replay.trainable.items()}
@@ -104,6 +117,21 @@ def _probe(
         graph = Graph(edge.node for edge in run.seeds)
         mask = ExampleMask(run, graph, capture, size, axis)
         sites = find_sites(graph, capture, [run.forward], names, demoted)
+        sites = [site for site in sites if site.needs_layout]
+        backpropagate = partial(replay.backward, [run], extra + run.leaves, keep=True)
+        yield Seeded(backpropagate, run, graph, mask, sites, hooks)
+
+
+def _probe(
+    capture: Capture,
+    forward: Forward,
+    results: Collection[int],
+    size: int,
+    demoted: Collection[str],
+    axis: int,
+) -> Probed:
+    with seeded_replay(capture, forward, results, size, demoted, axis) as seeded:
+        backpropagate, run, graph, mask, sites, hooks = seeded
         trials = [_Trial(site.edge, site.shape, site.axes, mask, hooks) for site in sites]
         for site, trial in zip(sites, trials, strict=True):
             if found := spreads(graph, site.edge, size):
@@ -111,16 +139,15 @@ def _probe(
                 trial.layouts.append(SHARED)
         entries = [
             _Trial(edge, edge.shape, list(range(min(2, len(edge.shape)))), mask, hooks)
-            for edge in _entries(run, forward, graph)
+            for edge in entries_of(run, forward, graph)
         ]
-        extra += run.leaves
         index = torch.arange(size)
         for keep in [
             index % 2 == 0,
             *((index >> b) % 2 == 1 for b in range((size - 1).bit_length())),
         ]:
             mask.keep = keep
-            replay.backward([run], extra, keep=True)
+            backpropagate()
     if not all(trial.finite for trial in trials):
         raise Unavailable("its gradients were not finite")
     heard = [entry for entry in entries if entry.passes_heard]
@@ -133,7 +160,7 @@ def _probe(
     return probed
 
 
-def _entries(run: Replayed, forward: Forward, graph: Graph) -> list[Edge]:
+def entries_of(run: Replayed, forward: Forward, graph: Graph) -> list[Edge]:
     """Where the batch enters: the main input itself, or the lookups of as many tokens."""
     main = forward.main_input
     if main is None:

@@ -5,7 +5,7 @@
 3. Otherwise the parameter is left out, with a reason.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -24,7 +24,6 @@ from ...numerics.factors import Dense, working
 from .example_mask import ExampleMask
 from .extraction import Extraction, GradientHooks, Sink
 from .guard import Guard, sketch
-from .layout import Arrangement
 from .plan import Plan
 from .sites import find_sites
 
@@ -118,20 +117,10 @@ class Engine:
         hooks: ExitStack,
         live: bool,
     ) -> None:
-        size = backward.size or 0
-        reader = GradientHooks(extraction, size, live, hooks)
+        reader = GradientHooks(extraction, backward.count, live, hooks)
         sites = find_sites(graph, self._capture, list(origins), names, self.plan.demoted)
-        if size > 1:
-            layouts = self.plan.layouts(sites, graph, backward, origins)
-            reader.watch_sites(
-                graph,
-                {
-                    site: Arrangement(layout, backward.spans[origins[site.forward]], size)
-                    if layout
-                    else None
-                    for site, layout in layouts.items()
-                },
-            )
+        if backward.count > 1:
+            reader.watch_sites(graph, self.plan.arrangements(sites, graph, backward, origins))
         reader.watch_parameters(names)
 
     @contextmanager
@@ -166,28 +155,16 @@ class Engine:
         if not extraction.remaining():
             return
         self._require_independent_examples(backward)
-        size = backward.size or 0
+        size = backward.count
         with self._replayed(backward, weights) as (replay, runs):
-            masks = {}
-            for forward, run in runs.items():
-                graph = Graph(edge.node for edge in run.seeds)
-                axis = self.plan.batch_axes(forward).batch_axis
-                masks[forward] = ExampleMask(
-                    run, graph, self._capture, len(backward.spans[forward]), axis
-                )
-            roots, seeds = roots_and_seeds(list(runs.values()))
-            if not roots:
-                raise Unavailable("it is used outside the model's forward pass")
+            backpropagate = self._by_masks(backward, runs)
             for group in _groups(
                 {name: replay.trainable[name] for name in extraction.remaining()}, size
             ):
                 each = {n: working(p.new_zeros(size, *p.shape)) for n, p in group.items()}
                 for example in range(size):
-                    for forward, mask in masks.items():
-                        mask.keep = torch.tensor([n == example for n in backward.spans[forward]])
-                    grads = torch.autograd.grad(
-                        roots, list(group.values()), seeds, retain_graph=True, allow_unused=True
-                    )
+                    chosen = torch.arange(size, device="cpu") == example
+                    grads = backpropagate(chosen, list(group.values()))
                     for name, grad in zip(group, grads, strict=True):
                         if grad is not None:
                             each[name][example] = working(grad)
@@ -196,6 +173,53 @@ class Engine:
                         total = values.sum(0)
                         extraction.offer(name, [Dense(values)], total, sketch(total))
         extraction.settle(_UNFAITHFUL)
+
+    def _by_masks(
+        self, backward: Backward, runs: dict[Forward, Replayed]
+    ) -> Callable[[Tensor, list[Tensor]], Sequence[Tensor | None]]:
+        """A function that gives the gradient of the chosen examples, for these parameters."""
+        masks = {}
+        for forward, run in runs.items():
+            graph, rows = Graph(edge.node for edge in run.seeds), len(backward.spans[forward])
+            axis = self.plan.batch_axes(forward).batch_axis
+            masks[forward] = ExampleMask(run, graph, self._capture, rows, axis)
+        roots, seeds = roots_and_seeds(list(runs.values()))
+        if not roots:
+            raise Unavailable("it is used outside the model's forward pass")
+
+        def backpropagate(chosen: Tensor, parameters: list[Tensor]) -> Sequence[Tensor | None]:
+            for forward, mask in masks.items():
+                mask.keep = backward.parts_of(chosen, forward)
+            return torch.autograd.grad(
+                roots, parameters, seeds, retain_graph=True, allow_unused=True
+            )
+
+        return backpropagate
+
+    def gradient_of(
+        self, backward: Backward, chosen: Tensor, only_their_rows: bool
+    ) -> dict[str, Tensor]:
+        """The summed gradient of some examples, by a replay.
+
+        Replaying `only_their_rows` is quicker, but gives them another dropout.
+        """
+        self._require_independent_examples(backward)
+        replay = Replay(self._capture)
+        parameters = list(replay.trainable.values())
+        with replay.active(calls=not only_their_rows):
+            if only_their_rows:
+                runs = [
+                    _on_rows(replay, backward, forward, chosen) for forward in backward.forwards
+                ]
+                roots, seeds = roots_and_seeds(runs)
+                grads: Sequence[Tensor | None] = torch.autograd.grad(
+                    roots, parameters, seeds, allow_unused=True
+                )
+            else:
+                grads = self._by_masks(backward, replay.run_seeded(backward))(chosen, parameters)
+        return {
+            n: grad for n, grad in zip(replay.trainable, grads, strict=True) if grad is not None
+        }
 
     def _require_independent_examples(self, backward: Backward) -> None:
         for forward in backward.forwards:
@@ -214,6 +238,20 @@ class Engine:
                 raise Unavailable(
                     f"no rule covers it, and the general route cannot run: {known.trouble}"
                 )
+
+
+def _on_rows(replay: Replay, backward: Backward, forward: Forward, chosen: Tensor) -> Replayed:
+    rows, shapes = (
+        backward.parts_of(chosen, forward).nonzero()[:, 0],
+        backward.result_shapes[forward],
+    )
+    by_row = not forward.batch_axis and all(s[:1] == (forward.rows,) for s in shapes.values())
+    if backward.cotangents is None or not by_row or not len(rows):
+        raise Unavailable("its results are not laid out by row")
+    run = replay.run(forward.on_rows(rows.tolist()))
+    seeds = backward.cotangents[forward]
+    run.seed({i: seed.reshape(shapes[i])[rows.to(seed.device)] for i, seed in seeds.items()})
+    return run
 
 
 @contextmanager

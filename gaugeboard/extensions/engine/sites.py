@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...capture.forward import Call, Forward
+from ...capture.fused_head import KIND
 from ...capture.graph import Edge, Graph, kind
 from ...capture.hooks import Capture
 from ...capture.torch_private.autograd import node_number
@@ -16,12 +17,14 @@ from ..backpack_adapter import ModuleExtension
 from ..rule import apply_rule, rule_for
 from .broadcast import paths
 from .layout import Arrangement
-from .operations import reader_for
+from .operations import is_fused_head, read_fused_head, reader_for
+
+Key = tuple[str, str, int]  # the same on every step: owner, operation, number of axes
 
 
 @dataclass(eq=False)
 class Site:
-    key: tuple[str, str, int]  # the same on every step: owner, operation, number of axes
+    key: Key
     forward: Forward
     edge: Edge
     shape: torch.Size
@@ -29,6 +32,7 @@ class Site:
     names: list[str]  # the parameters that it serves
     read: Callable[[Arrangement, Tensor], list[Factors]]  # one for each name
     urgent: bool  # it reads what the node has saved, which is freed once the node has run
+    needs_layout: bool = True
 
 
 def find_sites(
@@ -48,8 +52,11 @@ def find_sites(
         if (site := _layer_site(Edge(node, call.slot), call, capture, wanted)) is not None
     ]
     served = {name for site in sites for name in site.names}
-    for name in leaves.keys() - served:
-        sites += _operation_sites(graph, Edge(leaves[name], 0), name, forwards)
+    heads = [node for node in graph.nodes if kind(node) == KIND]
+    for name, leaf in leaves.items():
+        if name not in served or heads:  # a fused head may use the embedding's weight, uncalled
+            found = _operation_sites(graph, Edge(leaf, 0), name, forwards)
+            sites += [site for site in found if name not in served or site.edge.node in heads]
     return sites
 
 
@@ -68,16 +75,16 @@ def _layer_site(edge: Edge, call: Call, capture: Capture, wanted: Collection[str
 def _read_call(
     rule: ModuleExtension, call: Call, attributes: list[str], arrangement: Arrangement, grad: Tensor
 ) -> list[Factors]:
-    input0, call.input = call.input, None
-    if input0 is None:
+    given, call.input, call.further_inputs = [call.input, *call.further_inputs], None, []
+    if given[0] is None:
         raise ValueError("the checkpoint did not recompute this call")
-    input0 = arrangement.rows(working(input0) if input0.is_floating_point() else input0)
-    if len(input0) != len(grad):
-        raise ValueError("the input and the output have their batch on different axes")
-    return [
-        apply_rule(rule, call.module, attribute, input0, grad).regrouped(arrangement.regroup)
-        for attribute in attributes
+    inputs = [
+        arrangement.rows(working(t) if t.is_floating_point() else t) for t in given if t is not None
     ]
+    if len(inputs[0]) != len(grad):
+        raise ValueError("the input and the output have their batch on different axes")
+    uses = apply_rule(rule, call.module, attributes, inputs, grad)
+    return [arrangement.grouped(use, len(grad)) for use in uses]
 
 
 def _operation_sites(
@@ -86,7 +93,10 @@ def _operation_sites(
     for path in paths(graph, leaf):
         found = reader_for(path)
         forward = next((f for f in forwards if node_number(path.user) in f.span), None)
-        if found is not None and forward is not None:
+        if forward is not None and is_fused_head(path):
+            edge, read = Edge(path.user, 0), partial(_one, partial(read_fused_head, path, forward))
+            yield Site((name, "head", 1), forward, edge, edge.shape, [0], [name], read, True, False)
+        elif found is not None and forward is not None:
             reader, axes = found
             edge = Edge(path.user, 0)
             key = (name, kind(path.user), len(edge.shape))

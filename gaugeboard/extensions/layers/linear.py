@@ -4,11 +4,12 @@ from typing import Any
 
 from torch import nn
 
+from ...capture.experts import is_fused_router
 from ...numerics.factors import Dense, Outer
 from ..rule import Rule, register
 
 
-@register(nn.Linear)
+@register(nn.Linear, is_fused_router)
 class LinearRule(Rule):
     def weight(self, ext: Any, module: Any, g_inp: Any, g_out: Any, bp_quantities: Any) -> Outer:
         return Outer(g_out[0], module.input0)

@@ -1,0 +1,40 @@
+"""A policy that has stopped exploring."""
+
+from collections.abc import Iterator
+
+from ... import metrics
+from ...log.run import Run
+from ..finding import Finding
+from ..registry import NO_PROGRESS, Symptom, cause
+from ..signals import holding_since, policy_series
+
+STEPS = 3  # the median of this many counts
+LEFT_OVER = 0.1  # of the first entropy
+LOW_ENTROPY = 0.3  # nats. Above it, completions still differ
+
+
+@cause(
+    "entropy_collapse",
+    title="The policy's entropy has collapsed",
+    shown_by=f"In reinforcement learning, the entropy has fallen below {LEFT_OVER:.0%} of its "
+    f"first level and below {LOW_ENTROPY:g} nats, and stays there.",
+    precedence=320,
+    explains=NO_PROGRESS | {Symptom.EQUAL_REWARDS, Symptom.POLICY_MOVED, Symptom.TINY_ADAM_STEPS},
+)
+def entropy_collapse(run: Run) -> Iterator[Finding]:
+    entropy = policy_series(run, metrics.ENTROPY)
+    if len(entropy) <= STEPS:
+        return
+    start, level = entropy.head(STEPS).max(), entropy.rolling(STEPS).median()
+    low = level < min(LEFT_OVER * start, LOW_ENTROPY)
+    if (step := holding_since(low)) is not None:
+        evidence = (
+            f"The entropy fell from {start:.3g} to {level.iloc[-1]:.2g} nats a token, so the "
+            "policy gives nearly the same completion each time."
+        )
+        advice = (
+            "Read some completions: it may have found a hole in the reward. Go back to a "
+            "checkpoint from before the fall, and lower the learning rate, or add a KL penalty or "
+            "an entropy bonus."
+        )
+        yield Finding("entropy_collapse", "warning", step, evidence, advice)

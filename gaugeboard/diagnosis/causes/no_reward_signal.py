@@ -1,0 +1,48 @@
+"""Groups whose completions all get the same reward, and so give no gradient."""
+
+from collections.abc import Iterator
+
+from ... import metrics
+from ...log.run import Run
+from ..finding import Finding, Severity
+from ..registry import NO_PROGRESS, Symptom, cause
+from ..signals import counted, has_ended, holding_since, policy_series
+
+# Rounds of generation in a row. A sparse reward leaves many without a signal, and that is normal.
+ROUNDS, ROUNDS_OF_A_WHOLE_RUN = 20, 3
+FIRST_ROUNDS = 5
+
+
+@cause(
+    "no_reward_signal",
+    title="The rewards give the policy nothing to learn from",
+    shown_by=f"In every group of the last {ROUNDS} rounds, or of a whole run, all completions got "
+    "the same reward. It is a note if the reward had risen by then.",
+    precedence=330,
+    explains=NO_PROGRESS | {Symptom.TINY_ADAM_STEPS, Symptom.UNDERFLOW},
+    symptom=Symptom.EQUAL_REWARDS,
+)
+def no_reward_signal(run: Run) -> Iterator[Finding]:
+    equal = policy_series(run, metrics.EQUAL_REWARDS)
+    step = holding_since(equal >= 1)
+    if step is None:
+        return
+    rounds, is_whole_run = len(equal.loc[step:]), step == equal.index[0] and has_ended(run)
+    if rounds < (ROUNDS_OF_A_WHOLE_RUN if is_whole_run else ROUNDS):
+        return
+    evidence = (
+        f"In each of the last {counted(rounds, 'round')} of generation, every group's completions "
+        "got the same reward, so all advantages are zero."
+    )
+    reward = policy_series(run, metrics.REWARD)
+    now, before = reward.loc[step:].mean(), reward.loc[: step - 1].head(FIRST_ROUNDS).mean()
+    if len(reward):
+        evidence += f" The mean reward is {now:.3g}."
+    severity: Severity = "note" if now > before else "warning"
+    advice = (
+        "The policy has mastered these prompts. Give it harder ones."
+        if now > before
+        else "Print some completions with their rewards, to see whether the reward function can "
+        "parse them. If none succeeds, give partial credit or easier prompts."
+    )
+    yield Finding("no_reward_signal", severity, step, evidence, advice)

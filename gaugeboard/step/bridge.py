@@ -1,0 +1,105 @@
+"""Curvature of a loss that is computed outside the model, from a replay of the model alone.
+
+With r the model's results, s the loss's slope there and C its curvature in r, the loss has the same
+Hessian in the weights as s·r + ½ (r − r₀)ᵀ C (r − r₀). s and C come from the small part of the
+user's graph that lies between the results and the loss, so nothing of theirs is called again.
+"""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import GradientEdge
+
+from ..capture.backward import Backward, nodes_outside_the_model
+from ..capture.graph import Edge, kind, operands, walk
+from ..capture.hooks import Capture
+from ..capture.ranks import Ranks
+from ..capture.replay import Replay
+from ..capture.torch_private.autograd import is_python_function
+from ..errors import Unavailable
+from .hessian import NEEDS_CLOSURE, Hessian
+from .objective import through_results
+from .parts import first_examples
+
+
+class _OuterLoss:
+    def __init__(self, loss: Tensor, results: list[Edge]) -> None:
+        self._results = results
+        self._edges = [GradientEdge(*edge) for edge in results]
+        with torch.enable_grad():
+            slopes = torch.autograd.grad(loss, self._edges, create_graph=True)
+            self._slope = torch.cat([slope.flatten() for slope in slopes])
+
+    def curvature_times(self, vector: Tensor) -> Tensor:
+        if not self._slope.requires_grad:
+            return torch.zeros_like(vector)
+        parts = torch.autograd.grad(
+            self._slope, self._edges, vector.to(self._slope), retain_graph=True, allow_unused=True
+        )
+        pairs = zip(self._results, parts, strict=True)
+        return torch.cat(
+            [
+                vector.new_zeros(e.shape.numel()) if p is None else p.flatten().to(vector)
+                for e, p in pairs
+            ]
+        )
+
+    def __call__(self, results: Tensor) -> Tensor:
+        shift = results - results.detach()
+        return shift @ (self._slope.detach().to(shift) + _Curvature.apply(shift, self) / 2)
+
+
+class _Curvature(torch.autograd.Function):
+    """C is symmetric, so its backward pass is itself."""
+
+    @staticmethod
+    def forward(ctx: Any, vector: Tensor, outer: _OuterLoss) -> Tensor:
+        ctx.outer = outer
+        return outer.curvature_times(vector)
+
+    @staticmethod
+    def backward(ctx: Any, vector: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        return _Curvature.apply(vector, ctx.outer), None
+
+
+def bridged_hessian(
+    loss: Tensor, backward: Backward, capture: Capture, ranks: Ranks, max_examples: int | None
+) -> Hessian:
+    """Before the user's backward pass frees the graph."""
+    if (obstacle := _obstacle(loss, backward, capture)) is not None:
+        raise Unavailable(f"{obstacle}. {NEEDS_CLOSURE}")
+    (forward,) = backward.forwards
+    marks = {
+        mark.position: Edge(node, mark.slot)
+        for node in nodes_outside_the_model(loss, capture)
+        for mark in capture.outputs.on(node)
+    }
+    outer = _OuterLoss(loss, [marks[position] for position in sorted(marks)])
+    replay = Replay(capture, float32=True, twice_differentiable=True)
+    by_row = all(s[:1] in ((), (forward.rows,)) for s in backward.result_shapes[forward].values())
+    part = first_examples(backward, forward, max_examples) if by_row else None
+    terms: list[Any] = [partial(through_results, replay, backward, part, forward, outer)]
+    used = None if part is None else part.count
+    return Hessian(replay.trainable, terms, replay.active, ranks, used, replay.isolation)
+
+
+def _obstacle(loss: Tensor, backward: Backward, capture: Capture) -> str | None:
+    forwards = backward.forwards
+    if len(forwards) != 1 or forwards[0].upstream or capture.model.compiled:
+        return "the loss does not come from one eager call of the model"
+    hooks = backward.hooks_before - capture.model.count_forward_hooks()
+    if forwards[0].hooks_after != hooks or loss.retains_grad:
+        return "gradient hooks were added after the model's call"
+    nodes = list(nodes_outside_the_model(loss, capture))
+    results = {node for node in nodes if capture.outputs.on(node)}
+    for node in set(nodes) - results:
+        if kind(node) == "AccumulateGrad" or (
+            is_python_function(node) and kind(node) != "_DDPSink"
+        ):
+            return "the loss is not a plain function of the model's results"
+    below = walk(parent for node in results for parent in operands(node))
+    if len(results) > 1 and not results.isdisjoint(below):
+        return "the loss uses results of the model that are made from one another"
+    return None
