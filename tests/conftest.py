@@ -14,7 +14,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-collect_ignore = ["simulated_device.py"]  # importing it gives the whole process an accelerator
+# Importing the first gives the whole process an accelerator, and the second is a rank's script.
+collect_ignore = ["simulated_device.py", "watching/zero_ranks.py"]
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import fine_tuning
 import torch
 import zoo
 from oracles import backpropagate
@@ -13,6 +14,28 @@ import gaugeboard as gb
 from gaugeboard import quantities as q
 
 MODELS = {"gpt2": zoo.gpt2, "t5": lambda **options: zoo.t5(num_layers=1, **options)}
+
+
+def packed_experts():
+    """With TRL's fused head, which is tied."""
+    import trl
+
+    model = fine_tuning.mixtral(
+        num_hidden_layers=1, experts_implementation="batched_mm", tie_word_embeddings=True
+    )
+    trl.trainer.utils.add_fused_lm_head(model)
+    ids, positions = torch.randint(2, 12, (1, 24)), torch.arange(24)[None] % 9
+    batch = {"input_ids": ids, "position_ids": positions, "labels": ids.where(positions > 0, -100)}
+    return zoo.Case(model, batch, lambda m, b: -m(**b, fused_lm_head=True).log_probs.mean())
+
+
+def in_groups():
+    case = zoo.mlp()
+    case.examples = {"groups": [0, 1, 2, 0, 1, 2, 0, 1]}
+    return case
+
+
+FINE_TUNING = {"packed-experts": packed_experts, "groups": in_groups}
 
 
 def gauges(preset):
@@ -36,7 +59,9 @@ def train(case, device, folder, quantities, steps=2, after_step=lambda: None):
     )
     for _ in range(steps):
         loss = case.loss(batch)
-        backpropagate(board, loss) if board else loss.backward()
+        backpropagate(
+            board, loss, examples=vars(case).get("examples")
+        ) if board else loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         after_step()
@@ -63,6 +88,8 @@ def main():
     for name, make in MODELS.items():
         for preset in ("light", "standard", "full"):
             train(seeded(make), DEVICE, f"{name}-{preset}", gauges(preset))
+    for name, make in FINE_TUNING.items():
+        train(seeded(make), DEVICE, f"{name}-standard", gauges("standard"))
     loops = {name: (lambda make=make: make(dropout=0.1), DEVICE) for name, make in MODELS.items()}
     loops["offloaded"] = lambda: zoo.plain(Offloaded(6, 3), 8, 6), "cpu"
     for name, (make, device) in loops.items():

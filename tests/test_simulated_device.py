@@ -1,8 +1,10 @@
 """Every preset on a simulated accelerator, against the CPU."""
 
 import json
+import os
 import subprocess
 import sys
+from itertools import product
 
 import device_runs
 import pytest
@@ -18,19 +20,28 @@ pytestmark = pytest.mark.xdist_group("device")
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("device")
-    subprocess.run([sys.executable, device_runs.__file__], cwd=folder, check=True, timeout=600)
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run(
+        [sys.executable, device_runs.__file__], cwd=folder, env=environment, check=True, timeout=600
+    )
     return folder
 
 
-@pytest.mark.parametrize("preset", ["light", "standard", "full"])
-@pytest.mark.parametrize("name", device_runs.MODELS)
+@pytest.mark.parametrize(
+    ("name", "preset"),
+    [
+        *product(device_runs.MODELS, ["light", "standard", "full"]),
+        *product(device_runs.FINE_TUNING, ["standard"]),
+    ],
+)
 def test_the_numbers_are_those_of_the_cpu(folder, name, preset):
-    case = device_runs.seeded(device_runs.MODELS[name])
+    case = device_runs.seeded((device_runs.MODELS | device_runs.FINE_TUNING)[name])
     with sdpa_kernel(SDPBackend.MATH):  # as on the device: a key bias's gradient is all rounding
         device_runs.train(case, "cpu", "run", device_runs.gauges(preset))
     host, device = gb.load("run"), gb.load(folder / f"{name}-{preset}")
     assert list(device.scalars) == list(host.scalars)
-    assert set(device.events["kind"]) <= {"finding"}
+    assert set(device.events["kind"]) <= {"finding", "no_reading"}
+    assert device.events["where"].tolist() == host.events["where"].tolist()
     for metric in host.scalars.columns.drop("step_time"):
         expected = pytest.approx(host.series(metric).tolist(), rel=2e-3, abs=1e-6)
         assert device.series(metric).tolist() == expected, metric

@@ -69,7 +69,12 @@ _NOISE: list[Panel] = [
     Lines(
         "Batch size that would pay",
         "Below the noise scale, a larger batch speeds training up.",
-        {metrics.NOISE_SCALE: "noise scale", metrics.CABS: "CABS", metrics.BATCH_SIZE: "in use"},
+        {
+            metrics.NOISE_SCALE: "noise scale",
+            metrics.CABS: "CABS",
+            metrics.BATCH_SIZE: "in use",
+            metrics.GROUPS: "groups in use",
+        },
     ),
     Lines(
         "Noise around the gradient",
@@ -311,7 +316,6 @@ _BOOKKEEPING = {
     metrics.CURVATURE_EXAMPLES,
     metrics.FP16,
     metrics.GLOBAL_STEP,
-    metrics.GROUPS,
     metrics.HESSIAN_PRODUCTS,
     metrics.HESSIAN_RESIDUAL,
     metrics.HESSIAN_TOP_SHARE,

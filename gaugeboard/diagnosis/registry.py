@@ -29,7 +29,6 @@ class Symptom(Enum):
     MIXED_EXAMPLES = auto()
     OVERFITTING = auto()
     EQUAL_REWARDS = auto()
-    POLICY_MOVED = auto()
 
 
 NO_PROGRESS = frozenset({Symptom.STALL, Symptom.UNEXPLAINED})

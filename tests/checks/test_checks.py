@@ -182,7 +182,12 @@ def test_the_checks_replay_a_few_rows_at_the_start_and_nothing_later(monkeypatch
 
 
 def test_light_runs_no_checks():
-    assert set(watch(zoo.mlp(), "light").facts["kind"]) == {"settings", "observer_times"}
+    assert set(watch(zoo.mlp(), "light").facts["kind"]) == {
+        "settings",
+        "observer_times",
+        "example_unit",
+        "loop_lines",
+    }
 
 
 def test_trainer_gets_the_checks_and_ignore():

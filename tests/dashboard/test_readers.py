@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 from urllib.parse import unquote
 
+import fine_tuning
 import numpy as np
 import pandas as pd
 import pyarrow.parquet
@@ -45,8 +46,13 @@ def hostile_run():
 
 def test_every_gauge_has_a_panel_and_every_panel_a_gauge():
     run = train(zoo.t5, "full", scale=2.0)[1]
-    assert sections(run) == QUESTIONS
-    assert len(gb.plot(run, "full.png").axes) == sum(map(len, QUESTIONS.values()))
+    others = [fine_tuning.train(name, 0, name) for name in ("SFT, experts", "DPO", "GRPO")]
+    shown = [sections(each) for each in (run, *others)]
+    assert all(found.keys() <= QUESTIONS.keys() for found in shown)
+    for question, panels in QUESTIONS.items():
+        assert all(any(panel in found.get(question, []) for found in shown) for panel in panels)
+    for each in (run, others[0]):
+        assert len(gb.plot(each, "full.png").axes) == sum(map(len, sections(each).values()))
 
 
 @pytest.mark.parametrize(

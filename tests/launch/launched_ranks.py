@@ -50,6 +50,28 @@ def fsdp(board):
     return train(board, fully_shard(model))
 
 
+def groups_that_span_the_ranks():
+    torch.manual_seed(0)
+    model, x, groups = (
+        loops.Scorer(),
+        torch.randn(2, 4, 6),
+        torch.tensor([[0, 1, 1, 2], [2, 0, 2, 3]]),
+    )
+    shares = model(x).square().sum(2) / 8
+    each = [
+        torch.autograd.grad(4 * shares[groups == k].sum(), model.parameters(), retain_graph=True)
+        for k in range(4)
+    ]
+    variance = torch.stack([torch.cat([g.flatten() for g in own]) for own in each]).var(0).sum()
+    wrapped, rank = torch.nn.parallel.DistributedDataParallel(model), dist.get_rank()
+    with gb.Board(wrapped, log_dir="groups", strict=True) as board:
+        loss = wrapped(x[rank]).square().sum(1).mean()
+        with board(loss, examples={"groups": groups[rank]}):
+            loss.backward()
+    dist.barrier()
+    assert abs(gb.load("groups").series("grad_variance")[0] / variance - 1) < 1e-4
+
+
 def main():
     dist.init_process_group("gloo")
     for function in (ddp, fsdp):
@@ -60,6 +82,7 @@ def main():
         assert all(map(torch.equal, plain, launched))
         with loops.ByHand(folder / "by hand") as board:
             loops.weights_after(function, board)
+    groups_that_span_the_ranks()
     dist.destroy_process_group()
 
 

@@ -33,7 +33,8 @@ def test_phases_come_in_order_and_the_weights_move_just_after_before_update():
 @pytest.mark.parametrize("phase", Phase)
 def test_an_observer_that_fails_costs_only_its_own_call(phase):
     def broken():
-        return type("Broken", (q.Quantity,), {phase.value: lambda *_: 1 / 0})()
+        methods = {"measure": lambda *_: {"mine": 1}, phase.value: lambda *_: 1 / 0}
+        return type("Broken", (q.Quantity,), methods)()
 
     run = two_steps([broken(), q.GradNorm(), q.UpdateSize()], strict=False)
     assert set(zip(run.events["kind"], run.events["where"], strict=True)) == {

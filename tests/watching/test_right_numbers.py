@@ -159,7 +159,7 @@ def test_updates_inside_the_backward_pass_leave_the_loss_and_one_event(how):
     run = watch(case, "standard", steps=2, strict=False)
     assert len(run.series("loss")) == 2
     assert not {"grad_norm", "param_norm", "update_size", "grad_variance"} & set(run.scalars)
-    assert run.events["where"].tolist() == ["update inside the block"]
+    assert run.events.query("kind != 'no_reading'")["where"].tolist() == ["update inside the block"]
 
 
 @pytest.mark.parametrize("outer", [1.0, 0.25])
@@ -236,7 +236,7 @@ def test_data_parallel_gets_the_whole_batch_and_one_recommendation(device_ids):
     run = watch(case, "standard", steps=11)
     assert run.scalars.loc[0, ["batch_size", "grad_norm"]].tolist() == pytest.approx([4, norm])
     assert not {"coverage", "hessian_max_ev", "activation_max"} & set(run.scalars)
-    (message,) = run.events["message"]
+    (message,) = run.events.query("kind != 'no_reading'")["message"]
     assert "torchrun" in message and "compile" not in message
 
 

@@ -26,7 +26,7 @@ def train(steps, gauges, stepping=slice(None), watched=True):
         backpropagate(board, loss) if board else loss.backward()
         for optimizer in optimizers[stepping]:
             optimizer.step()
-            optimizer.param_groups[0]["lr"] *= 0.5
+            optimizer.param_groups[0]["lr"] *= 0.5 if len(states) == 1 else 1
         model.zero_grad()
     if board:
         board.close()
@@ -55,8 +55,9 @@ def test_every_gauge_has_a_reading_or_an_event_that_says_why_not():
 
     def noting(gauge):
         for phase in ("measure", "after_optimizer", "after_update"):
+            own = getattr(gauge, phase)
 
-            def call(step, method=getattr(gauge, phase)):
+            def call(step, method=own):
                 readings = method(step)
                 values = (getattr(r, "value", r) for r in (readings or {}).values())
                 arrays = (

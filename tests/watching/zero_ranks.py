@@ -44,7 +44,7 @@ def flat(tensors):
 
 def expected():
     model = new_model()
-    optimizer, rows = torch.optim.AdamW(model.parameters(), 0.01), []
+    optimizer, rows = torch.optim.AdamW(model.parameters(), 0.01, weight_decay=0), []
     for text in TEXT.flatten(1, 3):
         losses = [model(ids[None], labels=ids[None]).loss for ids in text]
         each = [flat(torch.autograd.grad(x, model.parameters(), retain_graph=True)) for x in losses]
@@ -75,7 +75,7 @@ def configuration(stage, precision):
 def train(stage, precision, watcher, shifted_twice=False):
     model = new_model()
     optimizer, folder = (
-        torch.optim.AdamW(model.parameters(), 0.01),
+        torch.optim.AdamW(model.parameters(), 0.01, weight_decay=0),
         f"{watcher}-{stage}-{precision}",
     )
     engine, *_ = deepspeed.initialize(
@@ -102,7 +102,6 @@ def under_trainer(watched):
         per_device_train_batch_size=ROWS,
         gradient_accumulation_steps=PARTS,
         learning_rate=0.01,
-        weight_decay=0.01,
         lr_scheduler_type="constant",
         optim="adamw_torch",
         num_train_epochs=1,

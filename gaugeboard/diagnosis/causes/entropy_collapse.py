@@ -19,7 +19,7 @@ LOW_ENTROPY = 0.3  # nats. Above it, completions still differ
     shown_by=f"In reinforcement learning, the entropy has fallen below {LEFT_OVER:.0%} of its "
     f"first level and below {LOW_ENTROPY:g} nats, and stays there.",
     precedence=320,
-    explains=NO_PROGRESS | {Symptom.EQUAL_REWARDS, Symptom.POLICY_MOVED, Symptom.TINY_ADAM_STEPS},
+    explains=NO_PROGRESS | {Symptom.EQUAL_REWARDS, Symptom.TINY_ADAM_STEPS},
 )
 def entropy_collapse(run: Run) -> Iterator[Finding]:
     entropy = policy_series(run, metrics.ENTROPY)

@@ -23,7 +23,6 @@ MOST_CLIPPED = 0.2  # of the tokens, as a mean over steps. A round's first step 
     "a note.",
     precedence=325,
     explains=NO_PROGRESS | {Symptom.EQUAL_REWARDS},
-    symptom=Symptom.POLICY_MOVED,
 )
 def policy_drift(run: Run) -> Iterator[Finding]:
     kl = policy_series(run, metrics.KL).rolling(STEPS).median()
