@@ -1,12 +1,12 @@
 """What the launcher adds to a board's step, under the standard preset without curvature.
 
-The two take turns, ten steps at a time, so that each turn has one step of every kind. Noise hides a
-difference of 1%, so the launcher's own code is also timed within its steps.
+Each trains in a process of its own, and they take single steps in turns. Noise can hide 1%,
+so the launcher's own code is also timed within its steps.
 """
 
-import copy
 import io
-import statistics
+import multiprocessing
+import os
 import tempfile
 import time
 from contextlib import nullcontext, redirect_stderr
@@ -20,7 +20,6 @@ import gaugeboard as gb
 from gaugeboard.launch import backward_calls, follower, optimizer_steps
 from gaugeboard.watching import cycle
 
-TURN = 10
 # What only the launcher does, and within that what a board does too.
 OURS = [
     (follower.Follower, ["_module_called"]),
@@ -48,47 +47,52 @@ class Clock:
         return timed
 
 
-def turn(workload, model, optimizer, batch, launched, clock):
-    """The seconds of ten steps after the first, which also finds the model and probes it."""
-    model = copy.deepcopy(model, {id(p): p for p in model.parameters()})
-    options = {"log_dir": tempfile.mkdtemp(), "quantities": gb.quantities.preset("standard")[:-1]}
-    watcher = gb.watch(**options) if launched else gb.Board(model, optimizer, **options)
-    with redirect_stderr(io.StringIO()), watcher:
-        for step in range(1 + TURN):
-            if step == 1:
-                start, first, clock.seconds = time.perf_counter(), clock.seconds, 0.0
-            loss = model(**batch).loss
-            with nullcontext() if launched else watcher(loss):
-                loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        seconds, own, clock.seconds = time.perf_counter() - start, clock.seconds, 0.0
-    return seconds, own, first
-
-
-def measure(workload, rounds):
-    model, clock = workload.model(), Clock()
-    shared = workload, model, torch.optim.AdamW(model.parameters(), 1e-7), workload.batch()
-    for sign, table in ((1, OURS), (0, A_BOARDS)):
+def train(workload, launched, turns):
+    """Takes a step whenever it is told to, and answers with its seconds and the launcher's part."""
+    model, batch, clock = workload.model(), workload.batch(), Clock()
+    for sign, table in ((1, OURS), (0, A_BOARDS)) if launched else ():
         for owner, names in table:
             for name in names:
                 mock.patch.object(owner, name, clock.timing(getattr(owner, name), sign)).start()
-    ratios, shares, firsts = [], [], []
-    for number in range(rounds):
-        order = (True, False) if number % 2 else (False, True)
-        times = {launched: turn(*shared, launched, clock) for launched in order}
-        ratios.append(times[True][0] / times[False][0])
-        shares.append(times[True][1] / times[True][0])
-        firsts.append(times[True][2])
-    mock.patch.stopall()
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-7)
+    with tempfile.TemporaryDirectory() as folder, redirect_stderr(io.StringIO()):
+        options = {"log_dir": folder, "quantities": gb.quantities.preset("standard")[:-1]}
+        with gb.watch(**options) if launched else gb.Board(model, optimizer, **options) as watcher:
+            while turns.recv():
+                start, clock.seconds = time.perf_counter(), 0.0
+                loss = model(**batch).loss
+                with nullcontext() if launched else watcher(loss):
+                    loss.backward()
+                optimizer.step()
+                optimizer.zero_grad()
+                turns.send((time.perf_counter() - start, clock.seconds))
+
+
+def measure(workload, rounds):
+    # glibc otherwise gives memory back at whim, and the page faults swamp what is measured.
+    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(2**36))
+    context, pipes, steps = multiprocessing.get_context("spawn"), {}, {True: [], False: []}
+    for launched in steps:
+        pipes[launched], theirs = context.Pipe()
+        context.Process(target=train, args=(workload, launched, theirs)).start()
+    for number in range(1 + rounds):
+        for launched in (True, False) if number % 2 else (False, True):
+            pipes[launched].send(True)
+            steps[launched].append(pipes[launched].recv())
+    for pipe in pipes.values():
+        pipe.send(False)
+    (first, *ours), (_, *boards) = steps[True], steps[False]
     return {
         "Workload": str(workload),
-        "Launcher over board": with_spread(ratios),
-        "Its own code": f"{statistics.median(shares):.2%}",
-        "On the first step": f"{statistics.median(firsts):.1f} s",
+        "Launcher over board": with_spread(
+            [a / b for (a, _), (b, _) in zip(ours, boards, strict=True)]
+        ),
+        "In all": f"{sum(s for s, _ in ours) / sum(s for s, _ in boards):.3f}",
+        "Its own code": f"{sum(own for _, own in ours) / sum(s for s, _ in ours):.2%}",
+        "On the first step": f"{first[1]:.1f} s",
     }
 
 
 if __name__ == "__main__":
-    workloads, rounds = from_command_line(__doc__, rounds=6)
+    workloads, rounds = from_command_line(__doc__, rounds=50)
     show([measure(workload, rounds) for workload in workloads])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .. import metrics
-from ..log.facts import F, ObserverTimes, ScriptEnded, Settings
+from ..log.facts import F, MovingObjective, ObserverTimes, ScriptEnded, Settings
 from ..log.run import Run
 
 
@@ -34,6 +34,11 @@ def is_policy(run: Run) -> bool:
     return not (run.series(metrics.GROUPS).empty and run.series(metrics.EQUAL_REWARDS).empty)
 
 
+def loss_is_no_level(run: Run) -> bool:
+    """A policy's loss hovers about zero however it does, and a GAN's or a critic's may rise."""
+    return is_policy(run) or bool(run.facts_of(MovingObjective))
+
+
 def policy_series(run: Run, metric: str) -> pd.Series:
     """Empty without rewards: `kl` and `entropy` then mean something else."""
     has_rewards = is_policy(run) or not run.series(metrics.REWARD).empty
@@ -43,9 +48,9 @@ def policy_series(run: Run, metric: str) -> pd.Series:
 def losses(run: Run) -> pd.Series:
     """The mean loss per token where it is known, since the objective may be a sum.
 
-    A policy's loss hovers about zero however it does, so there this is empty.
+    Empty where the loss does not tell how the run is doing.
     """
-    if is_policy(run):
+    if loss_is_no_level(run):
         return run.series(metrics.LOSS).iloc[:0]
     loss, mean = run.series(metrics.LOSS), run.series(metrics.MEAN_LOSS)
     return mean.reindex(loss.index).where(np.isfinite(loss)) if len(mean) > len(loss) / 2 else loss

@@ -108,6 +108,10 @@ class BackwardCalls:
             if len(reached) == 1 and not reached[0].optimizers:
                 self.reached_one_model = backward.leaves <= reached[0].model.parameter_set
             admitted = [trainee for trainee in reached if trainee.admits(place, backward)]
+            trains_some = any(place in trainee.training_places for trainee in reached)
+            if trains_some and any(trainee.trains_only_others_at(place) for trainee in reached):
+                for trainee in reached:
+                    trainee.takes_turns()
         self._count += 1
         for trainee in admitted:
             trainee.span = range(trainee.span.start or self._count, self._count + 1)

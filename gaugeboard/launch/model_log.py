@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,13 +14,15 @@ from ..capture.model import WatchedModel
 from ..capture.ranks import Ranks, ranks_of, world_rank
 from ..capture.zero import shape_of
 from ..errors import warn, warning_by
-from ..log.facts import LastWeights, Launched
+from ..log.facts import LastWeights, Launched, MovingObjective
 from ..step.norms import Norms
 from ..watching.attachment import Attachment, Options
 from ..watching.optimizer_calls import OptimizerCalls
 from ..watching.presence import Ending
 from . import roll_call
 from .logs import Logs, step_with_norm
+
+_ENVIRONMENTS = {"gym", "gymnasium", "dm_env", "pettingzoo"}
 
 
 class Surroundings(NamedTuple):
@@ -50,6 +53,9 @@ class ModelLog:
         )
         events = self.attached.events
         events.fact(Launched(script=around.script))
+        self._objective_moves = False
+        if not _ENVIRONMENTS.isdisjoint(sys.modules):
+            self.note(MovingObjective(why="an environment makes the data"))
         if why_alone:
             with self.quiet_while_draft():
                 message = f"Each rank logs the statistics of its own batch, since {why_alone}."
@@ -75,6 +81,11 @@ class ModelLog:
             elif len(runs) == 1 and (step := stated or _steps_taken(optimizers)):
                 found = str(runs[0].path), step
             return tuple(ranks.gather("resumption", found)[0])
+
+    def note(self, fact: MovingObjective) -> None:
+        if not self._objective_moves:
+            self._objective_moves = True
+            self.attached.events.fact(fact)
 
     @contextmanager
     def quiet_while_draft(self) -> Iterator[None]:

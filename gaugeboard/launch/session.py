@@ -165,7 +165,7 @@ class Watch:
             from ..diagnosis.verdict import verdict_on
 
             with suppress(GaugeboardError), warning_by(self._say):  # the script may have removed it
-                self.findings, text = verdict_on(logs, self._ignored)
+                self.findings, text = verdict_on(list(map(_short, logs)), self._ignored)
                 self._print(f"\n{text}\n")
         for folder in filter(None, [self._logs.folder, *theirs]):
             self._say(f"The log is in {_short(folder)}")

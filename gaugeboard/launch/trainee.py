@@ -17,7 +17,7 @@ from ..capture.hooks import Capture
 from ..capture.model import WatchedModel
 from ..errors import warn
 from ..flight import FlightRecorder
-from ..log.facts import DroppedBlocks, Updates
+from ..log.facts import DroppedBlocks, MovingObjective, Updates
 from ..quantities.presets import resolve
 from ..step.block import Block
 from ..step.optimizers import held_by, holds_any
@@ -181,6 +181,14 @@ class Trainee:
                 cycle.also_prepare(cycle.number + 1)
             if self.log is not None and self.log.is_draft:
                 cycle.also_prepare(0)
+
+    def trains_only_others_at(self, place: Hashable) -> bool:
+        return self.is_training and place in self._other_places
+
+    def takes_turns(self) -> None:
+        """With a model that its loss passes through, or the other way round."""
+        if self.log is not None:
+            self.log.note(MovingObjective(why="another model trains in turn"))
 
     def served_another(self) -> None:
         self._undecided.served_another = True

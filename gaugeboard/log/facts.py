@@ -89,6 +89,12 @@ class ScriptEnded(Fact):
     line: str = ""  # in the user's code
 
 
+class MovingObjective(Fact):
+    """The loss may rise in a sound run, since what it is measured against changes too."""
+
+    why: Literal["another model trains in turn", "an environment makes the data"]
+
+
 class LastWeights(Fact):
     """The norm of the weights as a launched training ended, by which a resumption is known."""
 
@@ -103,6 +109,7 @@ class LoopLines(Fact):
 
     backward: str
     update: str = ""
+    has_terms: bool = False  # each of a step's several backward passes has a line of its own
 
 
 class StaleGradients(Fact):

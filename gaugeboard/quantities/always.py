@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .. import metrics
-from ..capture.callers import users_line
+from ..capture.callers import users_line, users_lines
 from ..capture.watchers import runs_in_fp16
 from ..errors import warn
 from ..log.facts import ExampleUnit, LoopLines
@@ -81,18 +81,27 @@ class CodePlaces(Observer):
 
     name = "Finding the loop's lines"
     uses_other_ranks = False
-    _lines: LoopLines | None = None
+
+    def __init__(self) -> None:
+        self._lines, self._places = LoopLines(backward=""), list[object]()
+        self._has_measured = False
 
     def due(self, step: int) -> bool:
-        return self._lines is None or not self._lines.update
+        return not self._has_measured or not self._lines.update
 
     def before_backward(self, step: Step) -> None:
-        if self._lines is None:
-            self._lines = LoopLines(backward=users_line())
+        if not self._has_measured:
+            self._places = [*self._places[: len(step.batch.blocks) - 1], users_lines()]
+            self._lines.backward = self._lines.backward or users_line()
+
+    def measure(self, step: Step) -> None:
+        if not self._has_measured:
+            self._has_measured = True
+            self._lines.has_terms = len(set(self._places)) == len(self._places) > 1
             step.events.fact(self._lines)
 
     def before_update(self, step: Step) -> None:
-        if self._lines is not None and not self._lines.update:
+        if not self._lines.update:
             self._lines.update = users_line()
             step.events.fact(self._lines)
 

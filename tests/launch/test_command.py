@@ -46,6 +46,7 @@ def main(ending):
     if ending == "error":
         loss.backward()
     elif ending.startswith("SIG"):
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         os.kill(os.getpid(), getattr(signal, ending))
         signal.pause()
 

@@ -93,6 +93,26 @@ def test_findings_of_a_parent_folder_name_their_log(capsys):
     assert returned.cause == "optimizer_not_stepping" and "launched_loops.py:" in returned.where
 
 
+def test_a_gan_is_not_blamed_for_its_two_terms_or_for_a_loss_that_rises():
+    generator, critic = net(4, 6), net(6, 1)
+    with gb.watch("gan") as watch:
+        slow, quick = torch.optim.Adam(generator.parameters(), 1e-5), adam(critic)
+        for real, _ in batches(40, 16):
+            critic.zero_grad()
+            fake = generator(torch.randn(16, 4))
+            F.softplus(-critic(real + 2)).mean().backward()
+            F.softplus(critic(fake.detach())).mean().backward()
+            quick.step()
+            generator.zero_grad()
+            F.softplus(-critic(fake)).mean().backward()
+            slow.step()
+    assert watch.findings == []
+    for log, fact in (("1-Sequential", "loop_lines"), ("2-Sequential", "moving_objective")):
+        steps = Path("gan", log, "steps.jsonl")
+        steps.write_text(steps.read_text().replace(fact, "forgotten"))
+        assert gb.diagnose(steps.parent), f"without {fact}, {log} would have been blamed"
+
+
 def test_modules_that_share_an_optimizer_share_a_log():
     encoder, decoder = net(6, 7), nn.Linear(7, 3)
     with gb.watch("log"):

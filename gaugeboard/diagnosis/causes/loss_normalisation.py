@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ... import metrics
-from ...log.facts import Updates
+from ...log.facts import LoopLines, Updates
 from ...log.run import Run
 from ..finding import Finding
 from ..registry import cause
@@ -23,6 +23,8 @@ MOST_STEPS = 0.5  # the last step of an epoch may have fewer micro-batches
 def loss_normalisation(run: Run) -> Iterator[Finding]:
     if first_fact(run, Updates, lambda fact: fact.passes):
         return  # those were no micro-batches, but steps that no update ended
+    if first_fact(run, LoopLines, lambda fact: fact.has_terms):
+        return  # a sum of different losses, as a GAN's critic has for real and for fake
     factor = run.series(metrics.LOSS_FACTOR)
     count = run.series(metrics.MICRO_BATCHES).reindex(factor.index).fillna(1)
     ranks = run.settings_at(factor.index.min()).ranks

@@ -10,7 +10,7 @@ from ...log.run import Run
 from ..finding import Finding
 from ..incidents import Incident
 from ..registry import Symptom, cause
-from ..signals import finite, is_policy, losses
+from ..signals import finite, loss_is_no_level, losses
 
 # An example's gradient over the batch's median. In healthy runs, one with an ordinary loss now
 # and then reaches 200, and an odd passage of real text 8. So a steep gradient
@@ -37,8 +37,8 @@ _ODD, _GRAVE = 1, 2
     symptom=Symptom.OUTLIER,
 )
 def outlier_example(run: Run) -> Iterator[Finding]:
-    if is_policy(run):
-        return  # a completion's gradient is as large as its advantage, which is often zero
+    if loss_is_no_level(run):
+        return  # a rare reward is meant to stand out
     table = _ranked(run)
     found = table[(table["level"] > 0) & (table["level"] == table["level"].max())]
     grave = table["level"].max() == _GRAVE
