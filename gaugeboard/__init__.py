@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .dashboard.figure import plot
     from .dashboard.report import report
     from .diagnosis import Finding, diagnose
+    from .diagnosis.suspects import suspects
     from .flight import FlightRecorder, replay
     from .launch.session import watch
     from .log.reader import load
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .precision.survey import check
     from .verification import verify
     from .watching.board import Board
+    from .watching.indexing import indexed
 
 __all__ = [
     "Board",
@@ -33,6 +35,7 @@ __all__ = [
     "UsageError",
     "check",
     "diagnose",
+    "indexed",
     "load",
     "masked_mean",
     "masked_var",
@@ -40,6 +43,7 @@ __all__ = [
     "plot",
     "replay",
     "report",
+    "suspects",
     "verify",
     "watch",
 ]
@@ -51,6 +55,7 @@ _HOMES = {
     "Run": ".log.run",
     "check": ".precision.survey",
     "diagnose": ".diagnosis",
+    "indexed": ".watching.indexing",
     "load": ".log.reader",
     "masked_mean": ".numerics.masked",
     "masked_var": ".numerics.masked",
@@ -58,6 +63,7 @@ _HOMES = {
     "plot": ".dashboard.figure",
     "replay": ".flight",
     "report": ".dashboard.report",
+    "suspects": ".diagnosis.suspects",
     "verify": ".verification",
     "watch": ".launch.session",
 }

@@ -48,6 +48,21 @@ def wrapped(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]
             setattr(owner, name, original)
 
 
+def hidden_from_tracebacks(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An error in what `function` calls looks as if that had been called directly."""
+
+    @wraps(function)
+    def hidden(*args: Any) -> Any:
+        try:
+            return function(*args)
+        except BaseException as error:
+            own = _from_call_of(function, error.__traceback__)
+            error.__traceback__ = own and own.tb_next
+            raise
+
+    return hidden
+
+
 def _from_call_of(function: Any, traceback: TracebackType | None) -> TracebackType | None:
     entry, code = traceback, getattr(function, "__code__", None)
     while entry is not None and entry.tb_frame.f_code is not code:

@@ -190,6 +190,20 @@ def found_targets(loss: Tensor) -> Targets | None:
     return Targets(target, keep, classes)
 
 
+def found_scores(loss: Tensor, size: int) -> Tensor | None:
+    """(examples, classes): the log-probabilities, up to a constant, of a plain classifier."""
+    nodes = criteria(loss)
+    if len(nodes) != 1 or is_saved_behind_hook(nodes[0], "self"):
+        return None
+    scores, name = saved(nodes[0], "self").detach(), kind(nodes[0])
+    if name == "NllLoss" and scores.ndim == 2 and len(scores) == size:
+        return scores
+    if not name.startswith("BinaryCrossEntropy") or scores.numel() != size:
+        return None
+    logits = scores if name.endswith("Logits") else scores.float().logit(1e-7)
+    return F.pad(logits.reshape(size, 1), (1, 0))
+
+
 def _are_alike(part: _Part, main: _Part, forward: Forward) -> bool:
     """As the start and the end of an answer's span are, in a model that averages the two."""
     inside = node_number(part.node) in forward.span and kind(part.node) == kind(main.node)

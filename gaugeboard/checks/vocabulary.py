@@ -8,12 +8,14 @@ from ..step.view import Step
 from .base import configuration
 from .token_batch import Stream, TokenBatch
 
+_NOT_KEPT = "(text is not kept)"
+
 
 class Vocabulary:
     """The special tokens, from the tokenizer or else the model, and how to print a token."""
 
     def __init__(self, step: Step, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
+        self.tokenizer, self._may_quote = tokenizer, step.events.keeps_text
         self.model, self.config = configuration(step)
         generation = getattr(self.model, "generation_config", None)
         sources = (tokenizer, self.config)
@@ -41,11 +43,13 @@ class Vocabulary:
         return text.strip() if text.strip().isprintable() and text.strip() else repr(text)
 
     def row(self, ids: Tensor) -> str:
-        return " ".join(map(self.name, ids.tolist()))
+        return " ".join(map(self.name, ids.tolist())) if self._may_quote else _NOT_KEPT
 
     def labelled(self, batch: TokenBatch, row: int, start: int, count: int = 8) -> str:
         """Some positions of a row, each as input→label, or as the input alone if it has none."""
         assert batch.scored is not None
+        if not self._may_quote:
+            return _NOT_KEPT
         start = max(0, start)
         columns = (
             t[row, start : start + count].tolist()

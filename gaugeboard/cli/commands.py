@@ -53,6 +53,18 @@ def _diagnose(args: argparse.Namespace) -> int:
     return status_of(findings)
 
 
+def _suspects(args: argparse.Namespace) -> int:
+    from ..diagnosis.suspects.table import save_suspects, suspects, suspects_text
+
+    table = suspects(args.run)
+    if args.output is None:
+        print(suspects_text(table, args.count or 20))
+    else:
+        save_suspects(table.iloc[: args.count], args.output)
+        print(printable(table.attrs["trust"]), args.output, sep="\n")
+    return 0
+
+
 def _report(args: argparse.Namespace) -> int:
     from ..dashboard.report import report
 
@@ -197,6 +209,16 @@ def _parser() -> argparse.ArgumentParser:
     sub = command(_diagnose, "say what went wrong, where, and what to do", "run")
     ignoring(sub)
     sub.add_argument("--json", action="store_true", help="print the findings as a JSON list")
+    sub = command(
+        _suspects, "list the rows of the data that look wrong", "run", "a .csv or .parquet file"
+    )
+    sub.add_argument(
+        "-n",
+        dest="count",
+        metavar="N",
+        type=_positive(int),
+        help="how many rows (default: 20 in the terminal, and all in a file)",
+    )
     command(_report, "write one HTML file to share", "run", "default: RUN/report.html")
     sub = command(_compare, "overlay runs and say where they part", output="default: compare.png")
     sub.add_argument("runs", metavar="RUN", type=Path, nargs="+")

@@ -28,6 +28,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quantities", choices=PRESETS, default="standard", help="default: %(default)s"
     )
+    parser.add_argument(
+        "--no-text", action="store_true", help="keep all text of the data out of the log"
+    )
 
 
 def split(words: list[str]) -> tuple[list[str], list[str]]:
@@ -41,7 +44,8 @@ def split(words: list[str]) -> tuple[list[str], list[str]]:
         word = words[end]
         if word == "--":
             return words[:end], words[end + 1 :]
-        is_whole = "=" in word or word in ("-h", "--help") or word[1:2] != "-" and len(word) > 2
+        is_flag = word in ("-h", "--help") or word.startswith("--n")
+        is_whole = "=" in word or is_flag or word[1:2] != "-" and len(word) > 2
         end += 1 if is_whole else 2
     return words[:end], words[end:]
 
@@ -60,7 +64,7 @@ def _script(words: list[str]) -> Script:
 def run(args: argparse.Namespace, options: list[str], words: list[str]) -> int:
     script = _script(words)
     command = Command(script.target, options)
-    watch = Watch(args.output, args.quantities, args.ignore, args.steps, command)
+    watch = Watch(args.output, args.quantities, args.ignore, args.steps, not args.no_text, command)
     try:
         with watch:
             _run_to_its_end(script)

@@ -14,7 +14,7 @@ from typing import IO
 import msgspec
 
 from ..errors import GaugeboardError
-from ..log.folders import STEPS_FILE
+from ..log.folders import STEPS_FILE, VISITS_FILE
 from ..log.reader import assemble
 from .finding import Finding
 from .verdict import diagnose
@@ -47,10 +47,10 @@ class Monitor:
 
     def look(self, wait: bool) -> list[Finding] | None:
         """The findings; or None, and `collect` will have them."""
-        path = self.folder / STEPS_FILE
-        if not path.exists():
+        paths = [self.folder / name for name in (STEPS_FILE, VISITS_FILE)]
+        if not paths[0].exists():
             return None
-        if path.stat().st_size <= SHORT_LOG_BYTES:
+        if sum(path.stat().st_size for path in paths if path.exists()) <= SHORT_LOG_BYTES:
             return findings_since(self.folder, self._first_step)
         if wait:
             self.stop()

@@ -189,6 +189,8 @@ class FlightRecorder(Observer):
         return step.batch.blocks[first["micro_batch"]] if first["rank"] == step.ranks.rank else None
 
     def _save(self, step: Step, block: Block, report: dict[str, Any], parent: Path) -> str:
+        if not step.events.keeps_text:
+            raise Unavailable("keep_text=False keeps the data out of the log")
         places = self.max_incidents // 2 if report["trigger"] == "spike" else self.max_incidents
         if len(list(parent.glob("step-*"))) >= places:
             raise Unavailable(f"max_incidents={self.max_incidents} leaves no place for it")

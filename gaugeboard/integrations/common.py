@@ -56,6 +56,7 @@ class BoardCallback:
         tokenizer: Any = None,
         flight_recorder: FlightRecorder | None = None,
         ignore: str | Iterable[str] = (),
+        keep_text: bool = True,
     ) -> None:
         self.board: Board | None = None
         self._stop_on_error, self._log_to_trainer = stop_on_error, log_to_trainer
@@ -67,6 +68,7 @@ class BoardCallback:
             "strict": strict,
             "tokenizer": tokenizer,
             "flight_recorder": flight_recorder,
+            "keep_text": keep_text,
         }
         self._folder: Path | None = None  # that of the latest training
         # The user's own gauges serve every training, and each must start them afresh.

@@ -8,6 +8,7 @@ from lightning.pytorch import Callback
 from torch import Tensor
 
 from .. import metrics
+from ..capture.deliveries import LEDGER
 from ..errors import LogError
 from ..log.reader import load
 from .common import BoardCallback, prefixed
@@ -15,6 +16,22 @@ from .common import BoardCallback, prefixed
 
 class LightningCallback(BoardCallback, Callback):
     """`lightning.Trainer(callbacks=[LightningCallback(log_dir=...)])`"""
+
+    _following: ExitStack | None = None
+
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        """The first epoch's iterator is made before `on_train_start`."""
+        self._stop_following()
+        self._following = ExitStack()
+        self._following.enter_context(LEDGER.opened(module))
+
+    def on_fit_end(self, trainer: Any, module: Any) -> None:
+        self._stop_following()
+
+    def _stop_following(self) -> None:
+        following, self._following = self._following, None
+        if following is not None:
+            following.close()
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
         self._open_block = ExitStack()
@@ -75,6 +92,7 @@ class LightningCallback(BoardCallback, Callback):
         self.board.close()
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+        self._stop_following()
         if self.board is not None:
             self._open_block.__exit__(type(exception), exception, exception.__traceback__)
             self.board.__exit__(type(exception), exception, None)

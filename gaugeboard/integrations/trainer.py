@@ -1,15 +1,26 @@
 """A callback for transformers' `Trainer` and `Seq2SeqTrainer`."""
 
+import atexit
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
 from ..errors import UsageError, warn
+from ..imports import after_import
 from .common import BoardCallback, prefixed
 from .trainer_loop import TrainerLoop, obstacle, tokenizer_of, without_timings
+from .trl_datasets import PACKING_MODULE, noting_what_is_packed
 
 _STATE_FILE = "gaugeboard.safetensors"
+
+# TRL packs a dataset as its trainer is built, which is before there is a callback.
+_TAPS = ExitStack()
+atexit.register(_TAPS.close)
+_TAPS.enter_context(
+    after_import({PACKING_MODULE: lambda trl: _TAPS.enter_context(noting_what_is_packed(trl))})
+)
 
 
 class GaugeboardCallback(BoardCallback, TrainerCallback):

@@ -8,8 +8,10 @@ from typing import Any
 from torch import Tensor
 from transformers import Trainer
 
+from ..capture.deliveries import LEDGER
 from ..capture.zero import is_engine, obstacle_in
 from ..patching import replaced
+from .trl_datasets import renaming_for
 from .trl_trainers import TrlTrainer
 
 OpenBlock = Callable[..., AbstractContextManager[None]]  # takes what `board(...)` does
@@ -26,8 +28,9 @@ def obstacle(trainer: Trainer) -> str | None:
 
 
 def tokenizer_of(trainer: Trainer) -> Any:
-    own = getattr(trainer, "processing_class", None)
-    return own if hasattr(own, "decode") else None
+    holders = (trainer, "processing_class"), (trainer.data_collator, "tokenizer")
+    found = (getattr(holder, name, None) for holder, name in holders)
+    return next((each for each in found if hasattr(each, "decode")), None)
 
 
 def without_timings(metrics: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -42,6 +45,7 @@ class TrainerLoop:
         self._trainer, self._open_block = trainer, open_block
         self._patches = ExitStack()
         self._block_options: dict[str, Any] = {}
+        self._patches.enter_context(LEDGER.opened(trainer.model, renaming_for(trainer)))
         self.wrap(trainer.accelerator, "backward", self._backward)
         self.trl = TrlTrainer(trainer, self.wrap)
         # A subclass's compute_loss may keep count of things, so it is never called again.
@@ -67,6 +71,6 @@ class TrainerLoop:
 
     def _backward(self, original: Any, loss: Tensor, **kwargs: Any) -> None:
         options, self._block_options = self._block_options, {}
-        options |= {} if self.trl.examples is None else {"examples": self.trl.examples}
+        options |= self.trl.block_options
         with self._open_block(loss, final=self._trainer.accelerator.sync_gradients, **options):
             original(loss, **kwargs)

@@ -2,16 +2,18 @@
 
 import statistics
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
 
 from .. import metrics
+from ..capture.deliveries import LEDGER, marks_of
 
 # Each stacks the chosen rows, and then the rejected ones.
 _OF_PAIRS = {"DPOTrainer", "RewardTrainer", "CPOTrainer", "ORPOTrainer"}
 _OF_GROUPS = {"GRPOTrainer", "RLOOTrainer"}
-_GROUP_KEY = "gaugeboard_group"
+_GROUP_KEY, _INDEX_KEY = "gaugeboard_group", "gaugeboard_index"
 _KEPT = (
     *(metrics.REWARD, metrics.REWARD_STD, metrics.EQUAL_REWARDS, metrics.KL, metrics.ENTROPY),
     *(metrics.CLIP_FRACTION, metrics.TRUNCATED, metrics.COMPLETION_LENGTH),
@@ -23,12 +25,21 @@ _NAMES = {name: name for name in _KEPT} | {
 }
 
 
+def _indices_of(prompts: Any) -> torch.Tensor | None:
+    with suppress(Exception):
+        delivery = LEDGER.with_input(min(marks_of(prompts)), None, LEDGER.count)
+        if delivery is not None:
+            return torch.tensor(delivery.indices, device="cpu")
+    return None
+
+
 class TrlTrainer:
     """For any other trainer it has nothing to say."""
 
     def __init__(self, trainer: Any, wrap: Callable[[Any, str, Callable[..., Any]], None]) -> None:
         kinds = {c.__name__ for c in type(trainer).__mro__ if c.__module__.startswith("trl.")}
-        self.examples: Any = "pair" if kinds & _OF_PAIRS else None  # of the next backward pass
+        # Of the next backward pass.
+        self.block_options: dict[str, Any] = {"examples": "pair"} if kinds & _OF_PAIRS else {}
         self._trainer, self._is_trl = trainer, bool(kinds)
         self._groups_made = 0
         self._read: dict[str, tuple[list[float], int]] = {}
@@ -36,24 +47,27 @@ class TrlTrainer:
             wrap(trainer, "_generate_and_score_completions", self._generate)
             wrap(trainer, "compute_loss", self._compute_loss)
 
-    def _generate(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+    def _generate(self, original: Any, prompts: Any, *args: Any, **kwargs: Any) -> Any:
         """A prompt's completions are neighbours only here, before the trainer shuffles them."""
-        batch, trainer = original(*args, **kwargs), self._trainer
+        indices = _indices_of(prompts)
+        batch, trainer = original(prompts, *args, **kwargs), self._trainer
         if not trainer.model.training:
             return batch
         own, accelerator = len(batch["completion_ids"]), trainer.accelerator
         places = torch.arange(own, device="cpu") + own * accelerator.process_index
         groups = self._groups_made + places // trainer.num_generations
         self._groups_made += own * accelerator.num_processes // trainer.num_generations
-        return {**batch, _GROUP_KEY: groups}
+        named = {_INDEX_KEY: indices} if indices is not None and len(indices) == own else {}
+        return {**batch, _GROUP_KEY: groups, **named}
 
     def _compute_loss(
         self, original: Any, model: Any, inputs: Any, *args: Any, **kwargs: Any
     ) -> Any:
-        self.examples = None
+        self.block_options = {}
         if isinstance(inputs, Mapping) and _GROUP_KEY in inputs:
             inputs = dict(inputs)
-            self.examples = {"groups": inputs.pop(_GROUP_KEY)}
+            groups, ids = inputs.pop(_GROUP_KEY), inputs.pop(_INDEX_KEY, None)
+            self.block_options = {"examples": {"groups": groups}, "ids": ids}
         return original(model, inputs, *args, **kwargs)
 
     def new_metrics(self) -> dict[str, float]:

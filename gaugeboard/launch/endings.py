@@ -1,5 +1,7 @@
 """The ways in which a script ends."""
 
+from contextlib import suppress
+
 _LONGEST_MESSAGE = 500
 
 
@@ -7,8 +9,8 @@ class StepsTaken(SystemExit):
     """Ends a script after the steps that were asked for. `except Exception` lets it pass."""
 
 
-def ending_of(error: BaseException | None) -> tuple[str, str]:
-    """`ScriptEnded`'s `how` and `message`."""
+def ending_of(error: BaseException | None, may_quote: bool) -> tuple[str, str]:
+    """`ScriptEnded`'s `how` and `message`. An error's own words may hold the user's data."""
     if isinstance(error, StepsTaken):
         return "stopped", ""
     # Lightning answers Ctrl-C with an exit of its own.
@@ -17,10 +19,12 @@ def ending_of(error: BaseException | None) -> tuple[str, str]:
         return "interrupted", ""
     if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
         return "finished", ""
+    if isinstance(error, SystemExit) and isinstance(error.code, int):
+        return "exit status", f"status {error.code}"
     if isinstance(error, SystemExit):
-        what = "status" if isinstance(error.code, int) else "the message"
-        return "exit status", f"{what} {error.code!r}"[:_LONGEST_MESSAGE]
-    try:
-        return "exception", f"{type(error).__name__}: {error}"[:_LONGEST_MESSAGE]
-    except Exception:
-        return "exception", type(error).__name__
+        words = f"the message {error.code!r}" if may_quote else "a message"
+        return "exit status", words[:_LONGEST_MESSAGE]
+    with suppress(Exception):
+        if may_quote:
+            return "exception", f"{type(error).__name__}: {error}"[:_LONGEST_MESSAGE]
+    return "exception", type(error).__name__

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from ..capture.deliveries import LEDGER
 from ..capture.torch_private import autograd, modules
 from ..patching import wrapped
 from ..step.optimizers import held_by
@@ -30,6 +31,7 @@ class Orders(NamedTuple):
     ignored: list[str]
     steps: int | None
     script: str
+    keep_text: bool
 
 
 class Follower:
@@ -55,6 +57,7 @@ class Follower:
         """torch has global hooks for module calls and optimizer steps, and none for the rest."""
         backward = autograd.never_compiled(self._passes.backward)
         with (
+            LEDGER.opened(),
             modules.before_every_call(self._module_called),
             wrapped(Tensor, "backward", backward),
             wrapped(torch.autograd, "backward", backward),
@@ -105,7 +108,7 @@ class Follower:
         from .trainee import Trainee
 
         orders = self._orders
-        around = Surroundings(self._logs, self._calls, orders.script)
+        around = Surroundings(self._logs, self._calls, orders.script, orders.keep_text)
         return Trainee(module, orders.quantities, orders.ignored, around, self._roster.collected)
 
     def _module_called(self, module: nn.Module, args: Any) -> None:

@@ -93,7 +93,14 @@ def _lightning_ranks(module: ModuleType, _: "Follower", command: Command | None)
     return wrapped(module, "_basic_subprocess_cmd", watched)
 
 
+def _trl_packing(module: ModuleType, *_: Any) -> Any:
+    from ..integrations.trl_datasets import noting_what_is_packed
+
+    return noting_what_is_packed(module)
+
+
 TAPS: dict[str, Tap] = {
+    "trl.trainer.sft_trainer": _trl_packing,
     "accelerate.accelerator": _accelerate,
     "transformers.trainer": _trainer,
     "lightning.pytorch.trainer.trainer": _lightning,

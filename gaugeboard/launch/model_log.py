@@ -29,6 +29,7 @@ class Surroundings(NamedTuple):
     logs: Logs
     calls: OptimizerCalls
     script: str
+    keep_text: bool
 
 
 class ModelLog:

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..arguments import known_causes, require_count, require_preset
 from ..errors import GaugeboardError, UsageError, printable, warning_by
+from ..imports import after_import
 from . import frameworks
 from .endings import StepsTaken, ending_of
-from .imports import after_import
 from .logs import Logs
 from .sentinel import Sentinel
 
@@ -35,6 +35,7 @@ def watch(
     quantities: "str | Iterable[Quantity]" = "standard",
     ignore: str | Iterable[str] = (),
     steps: int | None = None,
+    keep_text: bool = True,
 ) -> "Watch":
     """Watch whatever trains inside a with-block, and give the verdict on standard error.
 
@@ -43,8 +44,9 @@ def watch(
         quantities: "light", "standard", "full", or a list of gauges. Each model gets a copy.
         ignore: Causes that are not to be reported.
         steps: Leave the block after this many steps.
+        keep_text: False keeps all text and token ids of your data out of the log.
     """
-    return Watch(log_dir, quantities, ignore, steps)
+    return Watch(log_dir, quantities, ignore, steps, keep_text)
 
 
 class Watch:
@@ -56,12 +58,13 @@ class Watch:
         quantities: "str | Iterable[Quantity]",
         ignore: str | Iterable[str],
         steps: int | None,
+        keep_text: bool,
         command: frameworks.Command | None = None,
     ) -> None:
         self.findings: list[Finding] = []
         self._command = command  # if `gaugeboard run` is behind this
         self._steps = None if steps is None else require_count("steps", steps)
-        self._ignored = known_causes(ignore)
+        self._ignored, self._keep_text = known_causes(ignore), keep_text
         if isinstance(quantities, str):
             self._quantities: Any = require_preset(quantities)
         else:
@@ -98,7 +101,7 @@ class Watch:
         from .follower import Follower, Orders
 
         script = self._command.script if self._command else ""
-        orders = Orders(self._quantities, self._ignored, self._steps, script)
+        orders = Orders(self._quantities, self._ignored, self._steps, script, self._keep_text)
         self._follower = Follower(orders, self._logs)
         self._hooks.enter_context(self._follower.hooked())
 
@@ -128,7 +131,7 @@ class Watch:
         return isinstance(error, StepsTaken)
 
     def finish(self, error: BaseException | None) -> None:
-        how, message = ending_of(error)
+        how, message = ending_of(error, self._keep_text)
         try:
             self._stop(tidy=how in ("finished", "stopped"))
             self._guarded(self._log_ending, how, message, error)

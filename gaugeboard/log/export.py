@@ -37,6 +37,10 @@ def export(run: Run, name: str, out: Path) -> None:
     if table.index.name == "step":
         table = table.rename(columns={"step": "step_"}).reset_index()
         missing = missing.rename(columns={"step": "step_"}).reset_index().assign(step=False)
+    save_table(table, missing, out)
+
+
+def save_table(table: pd.DataFrame, missing: pd.DataFrame, out: Path) -> None:
     with replacing(out, FORMATS) as draft:
         (_write_csv if out.suffix.lower() == ".csv" else _write_parquet)(table, missing, draft)
 

@@ -1,5 +1,6 @@
 """Folders that hold a log, or several. Nothing heavy is imported here."""
 
+import os
 import re
 from collections.abc import Iterator
 from itertools import count
@@ -7,7 +8,16 @@ from pathlib import Path
 
 HEADER_FILE = "run.json"
 STEPS_FILE = "steps.jsonl"
+VISITS_FILE = "visits.jsonl"
+WORST_ROWS_FILE = "worst_rows.json"
 INCIDENTS_DIR = "incidents"
+
+
+def log_folder(path: str | os.PathLike[str]) -> Path:
+    """One of a log's files stands for the log."""
+    given = Path(path)
+    is_ours = given.name in (HEADER_FILE, STEPS_FILE, VISITS_FILE) and given.is_file()
+    return given.parent if is_ours else given
 
 
 def holds_log(folder: Path) -> bool:

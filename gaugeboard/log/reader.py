@@ -13,7 +13,7 @@ import orjson
 
 from ..errors import LogError, warn
 from .assembly import Assembly
-from .folders import HEADER_FILE, STEPS_FILE, logs_inside
+from .folders import HEADER_FILE, STEPS_FILE, log_folder, logs_inside
 from .format import FORMAT, MAX_LINE_BYTES, MAX_NESTING, NAME_TABLES, VERSION, settings_in
 from .run import Run
 
@@ -29,9 +29,7 @@ def load(log_dir: RunOrPath) -> Run:
     """Read a run, finished or still being written. A `Run` is returned as it is."""
     if isinstance(log_dir, Run):
         return log_dir
-    folder = Path(log_dir)
-    if folder.name in (HEADER_FILE, STEPS_FILE) and folder.is_file():
-        folder = folder.parent
+    folder = log_folder(log_dir)
     assembly, damaged = assemble(folder)
     if damaged:
         warn(f"Skipped {damaged} damaged or unfinished line(s) of {folder / STEPS_FILE}.")
@@ -44,7 +42,7 @@ def assemble(folder: Path) -> tuple[Assembly, int]:
     damaged, garbage, collecting = 0, None, gc.isenabled()
     gc.disable()  # nothing here is garbage, and looking for it slows a long log down
     try:
-        for number, text in enumerate(_lines(folder / STEPS_FILE), start=1):
+        for number, text in enumerate(lines_of(folder / STEPS_FILE), start=1):
             try:
                 if not text.isspace():
                     assembly.add(_parse(text))
@@ -114,7 +112,7 @@ def _refuse_utf16(start: bytes, path: Path) -> None:
         raise LogError(f"{path} was saved as UTF-16. Save it as UTF-8.")
 
 
-def _lines(path: Path) -> Iterator[bytes]:
+def lines_of(path: Path) -> Iterator[bytes]:
     if not path.exists():
         return
     with open(path, "rb") as file:

@@ -13,9 +13,10 @@ import orjson
 
 from ..errors import LogError, UsageError, warn
 from .facts import Fact, Settings
-from .folders import HEADER_FILE, INCIDENTS_DIR, STEPS_FILE, holds_log
+from .folders import HEADER_FILE, INCIDENTS_DIR, STEPS_FILE, VISITS_FILE, WORST_ROWS_FILE, holds_log
 from .format import NAME_TABLES, fact_line, settings_in, strict
 from .reader import assemble, read_header
+from .worst_rows import WorstRows
 
 BACKLOG_BYTES = 16 * 2**20
 _LOCK_FILE = ".lock"
@@ -57,12 +58,13 @@ class Writer:
     def __init__(self, folder: Path, header: dict[str, Any], start_step: int | None) -> None:
         self.folder = folder.absolute()  # the training may change directory
         self.header = header
-        self._backlog: deque[bytes] = deque()
+        self._backlog: deque[tuple[str, bytes]] = deque()  # each line, after its file's name
         self._backlog_bytes = 0
         self._header_stale = True
         self._trouble: str | None = None
         self._dropped = 0
         self._step = start_step or 0
+        self.worst_rows = WorstRows()
         self._lock = _lock_of(self.folder)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -99,6 +101,9 @@ class Writer:
             self.header.update({key: earlier.get(key) for key in (*NAME_TABLES, "created")})
             self.extend_tables(tables)
             self._queue({"type": "resume", "step": start_step})
+            if (self.folder / VISITS_FILE).exists():
+                self._queue({"type": "resume", "step": start_step}, VISITS_FILE)
+            self.worst_rows.resume(self.folder, start_step)
         self.write_fact(settings_in(self.header))
 
     def extend_tables(self, tables: dict[str, list[str]]) -> None:
@@ -121,7 +126,7 @@ class Writer:
         old, lock = self._lock, _lock_of(folder.absolute())
         if old.is_locked:
             lock.acquire()
-        for name in (INCIDENTS_DIR, STEPS_FILE, HEADER_FILE):
+        for name in (INCIDENTS_DIR, VISITS_FILE, WORST_ROWS_FILE, STEPS_FILE, HEADER_FILE):
             if (self.folder / name).exists():
                 shutil.move(self.folder / name, folder / name)
         old.release()
@@ -133,23 +138,30 @@ class Writer:
         self._queue(line)
         self._flush()
 
+    def write_visits(self, line: dict[str, Any]) -> None:
+        """It goes out with the step's own line."""
+        self._queue(line, VISITS_FILE)
+        self.worst_rows.save_now_and_then(self.folder)
+
     def write_fact(self, fact: Fact) -> None:
         """Under the latest step, even after `close`."""
         self.write(fact_line(fact, self._step))
 
     def close(self) -> None:
         self._flush()
+        self.worst_rows.save(self.folder)
         if self._backlog:
             lost = len(self._backlog) + self._dropped
             warn(f"{lost} lines never reached {self.folder}: {self._trouble}.")
         with suppress(OSError):
             self._lock.release()
 
-    def _queue(self, line: dict[str, Any]) -> None:
-        self._backlog.append(orjson.dumps(line) + b"\n")
-        self._backlog_bytes += len(self._backlog[-1])
+    def _queue(self, line: dict[str, Any], file: str = STEPS_FILE) -> None:
+        text = orjson.dumps(line) + b"\n"
+        self._backlog.append((file, text))
+        self._backlog_bytes += len(text)
         while self._backlog_bytes > BACKLOG_BYTES and len(self._backlog) > 1:
-            self._backlog_bytes -= len(self._backlog.popleft())
+            self._backlog_bytes -= len(self._backlog.popleft()[1])
             self._dropped += 1
 
     def _flush(self) -> None:
@@ -185,15 +197,19 @@ class Writer:
             self._header_stale = False
 
     def _append_backlog(self) -> None:
-        with open(self.folder / STEPS_FILE, "a+b") as file:
+        while self._backlog:
+            self._append_to(self._backlog[0][0])
+
+    def _append_to(self, name: str) -> None:
+        with open(self.folder / name, "a+b") as file:
             if file.tell():
                 file.seek(-1, os.SEEK_END)
                 if file.read(1) != b"\n":  # a torn line must not take the next one with it
                     file.write(b"\n")
-            while self._backlog:
-                file.write(self._backlog[0])
+            while self._backlog and self._backlog[0][0] == name:
+                file.write(self._backlog[0][1])
                 file.flush()
-                self._backlog_bytes -= len(self._backlog.popleft())
+                self._backlog_bytes -= len(self._backlog.popleft()[1])
 
     def _note(self, message: str) -> None:
         event = {"kind": "log_trouble", "where": "log", "message": strict(message)}

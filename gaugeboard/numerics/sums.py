@@ -65,5 +65,16 @@ def to_host(tensors: Sequence[Tensor]) -> Tensor:
     return result
 
 
+def all_to_host(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Tensors of any shapes and types, as they are, with one transfer for each device."""
+    result = list(tensors)
+    for device in {tensor.device for tensor in tensors if tensor.device.type != "cpu"}:
+        there = [i for i, tensor in enumerate(tensors) if tensor.device == device]
+        parts = [tensors[i].reshape(-1).contiguous().view(torch.uint8) for i in there]
+        for i, part in zip(there, torch.cat(parts).cpu().split(list(map(len, parts))), strict=True):
+            result[i] = part.clone().view(tensors[i].dtype).view(tensors[i].shape)
+    return result
+
+
 def floats(tensors: dict[str, Tensor]) -> dict[str, float]:
     return dict(zip(tensors, to_host(list(tensors.values())).tolist(), strict=True))

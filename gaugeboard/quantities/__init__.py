@@ -11,6 +11,7 @@ from .examples import Clipping, ExampleGradients
 from .experts import ExpertBalance
 from .health import ActivationRange, AttentionHealth, GradUnderflow, OutputLogits, TensorStats
 from .histograms import GradHist1d, GradHist2d
+from .history import ExampleHistory
 from .noise import (
     CABS,
     EarlyStopping,
@@ -38,6 +39,7 @@ __all__ = [
     "Distance",
     "EarlyStopping",
     "ExampleGradients",
+    "ExampleHistory",
     "ExpertBalance",
     "GradHist1d",
     "GradHist2d",

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..capture.ambient import measuring
 from ..capture.backward import Backward
 from ..capture.criteria import Targets, class_count, found_losses, found_targets, mean_divisor
+from ..capture.deliveries import LEDGER
 from ..capture.fine_tuning_losses import pair_losses, summed_head
 from ..capture.hooks import Capture
 from ..capture.losses import TokenLosses, by_example, given_losses
@@ -77,6 +78,7 @@ class Block:
         self.meets_other_ranks = False  # true of each step's first block
         self.repeats_examples = False  # an earlier block of its step had the same forward pass
         self.ids = None if ids is None else plain_ids(ids)
+        self.deliveries_before = LEDGER.count
         self._stated = stated = Stated.of(examples)
         self.groups = None if stated.groups is None else plain_ids(stated.groups, "groups")
         self.loss = loss.detach().clone().reshape(())

@@ -24,7 +24,8 @@ class Urgency(IntEnum):
 class EventLog:
     """Rank 0 has the writer. The other ranks' events reach it as each step ends."""
 
-    def __init__(self, folder: Path, writer: Writer | None, step: int) -> None:
+    def __init__(self, folder: Path, writer: Writer | None, step: int, keeps_text: bool) -> None:
+        self.keeps_text = keeps_text  # otherwise nothing of the user's data may be quoted
         self._folder, self.writer = folder.absolute(), writer
         self.step = step
         self.urgency = Urgency.NONE  # the highest since the live diagnosis last looked

@@ -30,6 +30,7 @@ class Need(Enum):
     ENTRIES = auto()
     ROUTING = auto()
     CHECKS = auto()  # turns the checks on
+    HISTORY = auto()  # turns on the record of each example's visits
     WEIGHTS = auto()  # step.parameters as they were in the forward pass, and step.update
 
 

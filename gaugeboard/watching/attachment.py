@@ -14,6 +14,8 @@ from ..log.facts import ObserverTimes
 from ..log.format import Record
 from ..quantities.always import CodePlaces, Coverage, ExampleNames, Loss
 from ..quantities.base import Quantity
+from ..quantities.history import Visits
+from ..quantities.identity import ExampleIds
 from ..step.events import EventLog
 from ..step.needs import Need
 from .cycle import StepCycle
@@ -35,6 +37,7 @@ class Options:
     tokenizer: Any = None
     scaler: Any = None
     strict: bool = False
+    keep_text: bool = True
 
 
 class Attachment:
@@ -59,14 +62,18 @@ class Attachment:
             return describe(model, given, options.gauges, options.ignored, rank_count)
 
         self.log_dir, writer = open_log(log_dir, start_step, header, ranks, self._is_users)
-        self.events = events = EventLog(self.log_dir, writer, first_step)
+        self.events = events = EventLog(self.log_dir, writer, first_step, options.keep_text)
         if self._is_users:
             warn_if_alone(events, ranks)
         wanted = any(Need.CHECKS in gauge.needs for gauge in options.gauges)
         checks = [kind(first_step, options.tokenizer) for kind in CHECKS if wanted]
         self.diagnosis = LiveDiagnosis(events)
-        observers = [Loss(), Coverage(), CodePlaces(), *options.gauges, *checks, options.flight]
-        observers += [ExampleNames(options.tokenizer), self.diagnosis]
+        always = [Loss(), ExampleIds(), Coverage(), CodePlaces()]
+        observers = [*always, *options.gauges, *checks, options.flight]
+        tokenizer = options.tokenizer if options.keep_text else None
+        if any(Need.HISTORY in gauge.needs for gauge in options.gauges):
+            observers.append(Visits(tokenizer))
+        observers += [ExampleNames(tokenizer), self.diagnosis]
         self.dispatcher = Dispatcher(observers, events, ranks, options.strict)
         self.cycle = StepCycle(
             capture,

@@ -42,6 +42,7 @@ class Board:
         tokenizer: Lets the log hold the text of the worst examples.
         flight_recorder: Sets what is saved of an incident.
         ignore: Causes that are not to be reported for this run, live or afterwards.
+        keep_text: False keeps all text and token ids of your data out of the log.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Board:
         tokenizer: Any = None,
         flight_recorder: FlightRecorder | None = None,
         ignore: str | Iterable[str] = (),
+        keep_text: bool = True,
     ) -> None:
         if not isinstance(model, nn.Module):
             raise UsageError(f"model is a {type(model).__name__}. Pass a torch.nn.Module.")
@@ -70,7 +72,9 @@ class Board:
             raise UsageError(f"scaler is {scaler!r}. Pass a torch.amp.GradScaler, or None.")
         first_step = 0 if start_step is None else require_count("start_step", start_step, 0)
         gauges, flight = resolve(quantities), flight_recorder or FlightRecorder()
-        options = Options(gauges, flight, known_causes(ignore), tokenizer, scaler, strict)
+        options = Options(
+            gauges, flight, known_causes(ignore), tokenizer, scaler, strict, keep_text
+        )
         watched = WatchedModel(model)
         ranks = ranks_of(watched)
         attached = Attachment(Capture(watched), optimizers, ranks, log_dir, start_step, options)

@@ -1,0 +1,103 @@
+"""Which item became which row of a batch. A collator may sort its items, as by length."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..patching import hidden_from_tracebacks
+from .trees import tensors_in
+
+_KEEP_ORDER = ("torch.", "transformers.", "trl.")
+_COMPARED = 32  # of each item's first values
+_CLEARLY_LONGER = 1.5
+
+Order = list[int] | None  # each row's item. Empty if they are as they came, and None if unknown
+
+
+def keeps_order(collate: Any) -> bool:
+    inner = getattr(collate, "data_collator", collate)  # Trainer wraps the user's
+    return str(getattr(inner, "__module__", "")).startswith(_KEEP_ORDER)
+
+
+class CheckedCollator:
+    """Returns the batch and its `Order`. It runs in the loader's workers."""
+
+    def __init__(self, collate: Callable[[Any], Any]) -> None:
+        self._collate = collate
+
+    @hidden_from_tracebacks
+    def __call__(self, items: Any) -> tuple[Any, Order]:
+        fields, order = None, None
+        with suppress(Exception):  # first, since the collator may change its items
+            fields = list(zip(*(list(_leaves(item)) for item in items), strict=False))
+        batch = self._collate(items)
+        with suppress(Exception):
+            order = None if fields is None else order_of(fields, batch)
+        return batch, order
+
+
+def _leaves(item: Any) -> Iterator[tuple[float, ...] | str]:
+    """Each text, and the first few of each run of numbers."""
+    if isinstance(item, Tensor | np.ndarray):
+        yield tuple(item.reshape(-1)[:_COMPARED].tolist())
+    elif isinstance(item, int | float | np.number):
+        yield (float(item),)
+    elif isinstance(item, str):
+        yield item
+    elif isinstance(item, list) and item and isinstance(item[0], int | float):
+        yield tuple(item[:_COMPARED])
+    elif isinstance(item, Mapping | list | tuple):
+        for part in item.values() if isinstance(item, Mapping) else item:
+            yield from _leaves(part)
+
+
+def order_of(fields: list[tuple[Any, ...]], batch: Any) -> Order:
+    """`fields` holds, for each leaf of an item, that leaf of every item.
+
+    >>> order_of([((5, 6), (7, 8, 9))], torch.tensor([[7, 8, 9], [5, 6, 0]]))
+    [1, 0]
+    """
+    count = len(fields[0]) if fields else 0
+    tables = [
+        t if len(t) == count else t.transpose(0, 1)
+        for t in tensors_in(batch)
+        if count in t.shape[:2] and t.numel()
+    ]
+    starts = [table.reshape(count, -1)[:, :_COMPARED].tolist() for table in tables]
+    given, made = [], []
+    for field in fields:
+        if all(isinstance(leaf, tuple) for leaf in field):
+            width = min(map(len, field))
+            keys = [leaf[:width] for leaf in field]
+            options = [[tuple(row[:width]) for row in rows] for rows in starts]
+            found = keys if keys in options else None
+            found = found or next((o for o in options if sorted(o) == sorted(keys)), None)
+            if found is not None and len(set(keys)) > 1:
+                given.append(keys)
+                made.append(found)
+    if given != made:
+        places = {key: place for place, key in enumerate(zip(*given, strict=True))}
+        order = [places.get(key, -1) for key in zip(*made, strict=True)]
+        return order if sorted(order) == list(range(count)) else None
+    texts = [f for f in fields if all(isinstance(leaf, str) for leaf in f)]
+    return None if texts and any(_was_sorted(table, texts) for table in tables[:1]) else []
+
+
+def _was_sorted(tokens: Tensor, texts: list[tuple[str, ...]]) -> bool:
+    """The rows are in order of length, and the texts that they came from clearly were not."""
+    if tokens.ndim != 2 or tokens.is_floating_point():
+        return False
+    padding = torch.mode(tokens[:, -1]).values
+    steps = (tokens != padding).sum(1).diff()
+    if not steps.any() or (steps.min() < 0 < steps.max()):
+        return False
+
+    def is_out_of_order(field: tuple[str, ...]) -> bool:
+        lengths = np.array([len(text) for text in field])[:: 1 if steps.max() > 0 else -1]
+        return bool((np.maximum.accumulate(lengths) > _CLEARLY_LONGER * lengths).any())
+
+    return all(map(is_out_of_order, texts))

@@ -1,0 +1,57 @@
+"""A group of rows whose labels the model keeps contradicting."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...log.run import Run
+from ...log.visits import read_visits
+from ..finding import Finding
+from ..registry import Symptom, cause
+from ..signals import loss_is_no_level
+from ..suspects.groups import LEAST_ROWS, LEAST_SHARE
+from ..suspects.ranking import rank
+from ..suspects.scores import BY_MARGIN
+
+LISTED = 20
+
+
+@cause(
+    "noisy_labels",
+    title="A group of rows looks wrongly labelled",
+    shown_by=f"At least {LEAST_ROWS} rows, and {LEAST_SHARE:.1%} of all, stand apart from the "
+    "[tail of hard ones](suspects.md). It is a warning for a classifier that has seen them twice, "
+    "and otherwise a note.",
+    precedence=690,
+    explains={Symptom.OUTLIER},
+)
+def noisy_labels(run: Run) -> Iterator[Finding]:
+    if run.path is None or loss_is_no_level(run):
+        return
+    visits = read_visits(run.path)
+    if len(visits.ids) < 2 * LEAST_ROWS or not (ranking := rank(visits)).has_group:
+        return
+    group = ranking.stands_out.nonzero()[0]
+    group = group[np.argsort(-ranking.score[group], kind="stable")]
+    if not len(group):
+        return
+    total, seen = int((ranking.seen > 0).sum()), int(np.median(ranking.seen[group]))
+    evidence = f"{len(group):,} of {total:,} rows ({len(group) / total:.1%}) stand apart. "
+    if visits.task in BY_MARGIN:
+        evidence += "The model prefers another label for them, though it gets the rest right."
+    else:
+        losses, worst = visits.table["loss"], ranking.worst_visit[group]
+        evidence += (
+            f"Their loss reaches {losses.iloc[worst].median():.2g} a token, where the median is "
+            f"{losses.median():.2g}. A much harder kind of row would look the same."
+        )
+    met = visits.table.loc[ranking.stands_out[visits.table["example"]], "step"]
+    yield Finding(
+        "noisy_labels",
+        "warning" if visits.task in BY_MARGIN and seen > 1 else "note",
+        int(met.iloc[:LEAST_ROWS].max()),
+        evidence,
+        "List them with `gaugeboard suspects`, and read the first few. If they are wrong, mend or "
+        "drop those that have a reason, and train again.",
+        examples=[visits.ids[example] for example in group[:LISTED]],
+    )

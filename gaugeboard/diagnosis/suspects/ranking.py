@@ -1,0 +1,75 @@
+"""From all visits to one score for each example, and which examples stand out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ...log.visits import Visits
+from . import groups
+from .scores import BY_MARGIN, are_telling, visit_scores
+
+_FEWEST_MARGINS = 4  # of a row, if not all count. With fewer, a late learner would stand apart
+_ALONE_BY_MARGIN, _ALONE_BY_LOSS = 0.9, 7.0  # what a row has to score if there is no group
+
+
+@dataclass
+class Ranking:
+    """Each array has an entry for each of `Visits.ids`, unless noted."""
+
+    score: np.ndarray  # NaN if it never had a finite loss
+    seen: np.ndarray
+    stands_out: np.ndarray
+    has_group: bool
+    worst_visit: np.ndarray  # its row in `Visits.table`, or -1
+    telling_share: float  # of all visits
+
+
+def _means(examples: np.ndarray, values: np.ndarray, chosen: np.ndarray, size: int) -> np.ndarray:
+    sums, counts = (np.bincount(examples[chosen], w, size) for w in (values[chosen], None))
+    return np.divide(sums, counts, out=np.full(size, np.nan), where=counts > 0)
+
+
+def rank(visits: Visits) -> Ranking:
+    table, size, by_margin = visits.table, len(visits.ids), visits.task in BY_MARGIN
+    seen = np.bincount(table["example"], minlength=size)
+    finite = table.loc[table["loss"].notna(), ["example", "loss", "margin", "tokens", "label"]]
+    examples = finite["example"].to_numpy()
+    scores, telling = visit_scores(finite, visits.task), are_telling(finite, visits.task)
+    turns = finite.groupby("example").cumcount().to_numpy()
+    distinct = _distinct(table)
+
+    # In time a model learns wrong labels by heart. So each row's first visits may tell more.
+    best, counted = None, turns >= 0
+    limits = _limits(int(turns.max(initial=0)) + 1, _FEWEST_MARGINS if by_margin else 1)
+    for limit in [] if visits.task == "other" else limits:
+        judged = _means(examples, scores, telling & (turns < limit), size)[distinct]
+        bands = groups.BY_MARGIN if by_margin else groups.BY_LOSS
+        gap = groups.gap_in(judged[~np.isnan(judged)], bands)
+        if gap is not None and (best is None or gap.certainty > best.certainty):
+            best, counted = gap, turns < limit
+    score = _means(examples, scores, counted, size)
+    if best is not None:
+        stands_out = score > best.score
+    else:
+        alone = _ALONE_BY_MARGIN if by_margin else _ALONE_BY_LOSS
+        stands_out = np.minimum(score, _means(examples, scores, telling, size)) > alone
+    worst, rising = np.full(size, -1), np.where(counted, scores, -np.inf).argsort()
+    worst[examples[rising]] = finite.index.to_numpy()[rising]  # the last to be written stays
+    share = float(telling.mean()) if len(telling) else 0.0
+    return Ranking(score, seen, stands_out, best is not None, worst, share)
+
+
+def _limits(most: int, least: int) -> list[int]:
+    """
+    >>> _limits(20, 4), _limits(1, 4)
+    ([20, 10, 5], [1])
+    """
+    return [most, *(most >> n for n in range(1, 64) if most >> n >= least)]
+
+
+def _distinct(table: pd.DataFrame) -> np.ndarray:
+    """One example of each content. Many copies of one hard row are no group."""
+    first = table.drop_duplicates("example")
+    is_copy = first.duplicated(["input", "label"]) & (first["input"] >= 0)
+    return first.loc[~is_copy, "example"].to_numpy()

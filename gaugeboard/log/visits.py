@@ -1,0 +1,109 @@
+"""Reads visits.jsonl, which says what became of each example each time that it was trained on."""
+
+import math
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from ..errors import LogError
+from .folders import VISITS_FILE
+from .format import MAX_STEP
+from .reader import lines_of
+
+Task = Literal["classification", "generation", "tagging", "pairs", "other"]
+Whole = Annotated[int, msgspec.Meta(ge=-MAX_STEP, lt=MAX_STEP)]
+
+_NUMBERS = ("loss", "late_loss", "margin")
+_WHOLE_NUMBERS = ("tokens", "input", "label", "preferred", "nonfinite_input")
+
+
+class Line(msgspec.Struct, omit_defaults=True):
+    """Each list is empty, or has an entry for each example. None is a number that is not finite."""
+
+    type: Literal["visits", "resume"]
+    step: Whole
+    task: Task = "other"
+    classes: Whole = 0
+    class_names: list[str] = []
+    has_prompts: bool = False  # and does not just predict each text from its start
+    id: list[int | float | str] = []
+    loss: list[float | None] = []
+    late_loss: list[float | None] = []  # over the second half of its tokens
+    tokens: list[Whole] = []
+    input: list[Whole] = []  # a fingerprint
+    label: list[Whole] = []  # the class, or else a fingerprint
+    preferred: list[Whole] = []  # the likeliest other class
+    margin: list[float | None] = []  # the label's log-probability, less that class's
+    nonfinite_input: list[Whole] = []
+
+
+@dataclass
+class Visits:
+    """`table` has a row for each visit, in order. `example` is the place of its id in `ids`, and
+    what was not logged is NaN or -1."""
+
+    table: pd.DataFrame
+    ids: list[Any]
+    task: Task = "other"
+    classes: int = 0
+    class_names: list[str] = field(default_factory=list)
+    has_prompts: bool = False
+    damaged: int = 0
+
+
+class _Columns:
+    def __init__(self) -> None:
+        self.columns: dict[str, array[Any]] = {name: array("f") for name in _NUMBERS}
+        self.columns |= {name: array("q") for name in (*_WHOLE_NUMBERS, "step", "example")}
+        self.places: dict[Any, int] = {}
+        self.found = Visits(pd.DataFrame(), [])
+
+    def add(self, line: Line) -> None:
+        size = len(line.id)
+        given = {name: getattr(line, name) for name in (*_NUMBERS, *_WHOLE_NUMBERS)}
+        if not (line.loss and line.tokens) or any(len(v) not in (0, size) for v in given.values()):
+            raise ValueError("its columns are not of one length")
+        for name in _NUMBERS:
+            values = given[name] or [math.nan] * size
+            known = [math.nan if v is None else v for v in values] if None in values else values
+            self.columns[name].fromlist(known)
+        for name in _WHOLE_NUMBERS:
+            self.columns[name].fromlist(given[name] or [-1] * size)
+        self.columns["step"].fromlist([line.step] * size)
+        places = self.places
+        self.columns["example"].fromlist([places.setdefault(i, len(places)) for i in line.id])
+        found = self.found
+        found.task, found.classes = line.task, line.classes
+        found.class_names = line.class_names or found.class_names
+        found.has_prompts |= line.has_prompts
+
+    def supersede(self, step: int) -> None:
+        kept = int(np.searchsorted(np.array(self.columns["step"]), step))
+        for column in self.columns.values():
+            del column[kept:]
+
+
+def read_visits(folder: Path) -> Visits:
+    """A damaged line costs that line. Of several tasks, the one with the most visits is read."""
+    path, decoder, damaged = folder / VISITS_FILE, msgspec.json.Decoder(Line), 0
+    by_task: dict[str, _Columns] = defaultdict(_Columns, other=_Columns())
+    try:
+        for text in (text for text in lines_of(path) if not text.isspace()):
+            try:
+                if (line := decoder.decode(text)).type == "visits":
+                    by_task[line.task].add(line)
+                for columns in by_task.values() if line.type == "resume" else ():
+                    columns.supersede(line.step)
+            except (ValueError, RecursionError):
+                damaged += 1
+    except OSError as error:
+        raise LogError(f"Cannot read {path}: {error.strerror}.") from None
+    read = max(by_task.values(), key=lambda each: len(each.columns["step"]))
+    table = pd.DataFrame({name: np.asarray(c) for name, c in read.columns.items()}, copy=False)
+    return replace(read.found, table=table, ids=list(read.places), damaged=damaged)

@@ -1,0 +1,60 @@
+"""Gives each example that has no id its index in the dataset, or else a fingerprint."""
+
+from typing import Any
+
+from ..capture.deliveries import LEDGER, Delivery, Reader, Source
+from ..step.block import Block, plain_ids
+from ..step.contents import Contents, contents_of
+from ..step.observer import Observer
+from ..step.view import Step
+
+
+class ExampleIds(Observer):
+    """Only while loaders are followed: under a callback, the launcher or `indexed`."""
+
+    name = "Identifying the examples"
+    uses_other_ranks = False
+
+    def __init__(self) -> None:
+        self._sources: list[Source] = []
+
+    def measure(self, step: Step) -> None:
+        if (reader := LEDGER.reader_for(step.model.module_names)) is None:
+            return
+        for block in step.batch.blocks:
+            if block.ids is None and block.size:
+                contents = contents_of(step)[block]
+                block.ids = self._loaded(block, contents, reader) or contents.fingerprints()
+
+    def _loaded(self, block: Block, contents: Contents, reader: Reader) -> list[Any] | None:
+        main, labels = contents.mark("input"), contents.mark("label")
+        delivery = LEDGER.with_input(main, labels, block.deliveries_before)
+        if delivery is None and block.groups is None:  # completions are made, and not loaded
+            delivery = LEDGER.in_turn(labels, block.deliveries_before)
+        if delivery is None or delivery.indices is None:
+            return None
+        ids = reader.renaming and reader.renaming(delivery.indices, block.size)
+        ids = ids or _of_examples(delivery.indices, block)
+        number = self._number_of(delivery)
+        return ids and plain_ids(ids if number == 1 else [f"dataset {number}: {i}" for i in ids])
+
+    def _number_of(self, delivery: Delivery) -> int:
+        if delivery.source not in self._sources:
+            self._sources.append(delivery.source)
+        place = self._sources.index(delivery.source)
+        self._sources[place] = delivery.source
+        return place + 1
+
+
+def _of_examples(indices: list[Any], block: Block) -> list[Any] | None:
+    if len(indices) == block.size:
+        return indices
+    units = block.backward.units
+    if units is None or not units.by_token or len(units.owners) != len(indices):
+        return None
+    names = {
+        example: f"row {index}, {units.name} {place}"
+        for row, index in enumerate(indices)
+        for place, example in enumerate(units.in_rows([row]))
+    }
+    return [names[example] for example in range(block.size)]

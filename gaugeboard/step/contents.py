@@ -1,0 +1,155 @@
+"""What each example of a block consists of, on the host."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..capture.deliveries import mark_of, sample_of
+from ..capture.forward import Forward
+from ..numerics.fingerprints import digest, row_keys
+from ..numerics.sums import all_to_host
+from .block import Block
+from .view import Step
+
+_FOLLOW_FROM_THE_REST = (
+    *("labels", "shift_labels", "attention_mask", "position_ids", "token_type_ids"),
+    *("decoder_input_ids", "decoder_attention_mask", "seq_idx"),
+)
+
+
+class Rows(NamedTuple):
+    """(examples, positions)."""
+
+    values: np.ndarray
+    real: np.ndarray
+
+
+def contents_of(step: Step) -> dict[Block, "Contents"]:
+    """Of this rank's blocks, after one wait for the device."""
+
+    def fetch() -> dict[Block, Contents]:
+        wanted = {block: _wanted(block) for block in step.batch.blocks if block.size}
+        there = iter(all_to_host([t for named in wanted.values() for t in named.values()]))
+        return {
+            block: Contents(block, {name: next(there) for name in named})
+            for block, named in wanted.items()
+        }
+
+    return step.shared("contents", fetch)
+
+
+def _holds_tokens(tensor: Tensor) -> bool:
+    return tensor.ndim == 2 and tensor.dtype in (torch.int32, torch.int64)
+
+
+def _inputs(forward: Forward) -> list[Tensor]:
+    """With their rows first. The main one leads."""
+    main, axis = forward.main_input, forward.batch_axis
+    derived = {id(forward.named_input(name)) for name in _FOLLOW_FROM_THE_REST} | {id(main)}
+    others = [
+        t
+        for t in forward.inputs()
+        if id(t) not in derived and t.ndim > axis and t.shape[axis] == forward.rows
+    ]
+    dense = [t for t in (main, *others) if t is not None and t.layout == torch.strided]
+    return [t.transpose(0, axis) for t in dense if t.numel() and not t.is_complex()]
+
+
+def _wanted(block: Block) -> dict[Any, Tensor]:
+    backward, wanted = block.backward, dict[Any, Tensor]()
+    forwards = [f for f in backward.forwards if not f.upstream and f.rows == backward.size]
+    inputs = [tensor for forward in forwards for tensor in _inputs(forward)]
+    for number, tensor in enumerate(inputs):
+        kind = "tokens" if _holds_tokens(tensor) else "bits"
+        wanted[kind, number] = tensor.detach() if kind == "tokens" else digest(tensor)
+    if inputs and (main := forwards[0].main_input) is not None:
+        wanted["input sample"] = sample_of(main)
+        mask = forwards[0].named_input("attention_mask")
+        if mask is not None and mask.shape == inputs[0].shape:
+            wanted["mask"] = mask != 0
+    if block.token_losses is not None:
+        wanted |= {"losses": block.token_losses.values.float(), "counted": block.token_losses.keep}
+    stated = forwards[0].named_input("labels") if forwards else None
+    if block.targets is not None:
+        values, keep, _ = block.targets
+        wanted["label sample"] = sample_of(values if stated is None else stated)
+        rows, time_first = backward.size or 1, bool(forwards and forwards[0].batch_axis)
+        if values.numel() % rows == 0 and (block.token_losses is not None or len(values) == rows):
+            is_turned = time_first and values.numel() > rows
+            values, keep = (
+                t.reshape(-1, rows).T if is_turned else t.reshape(rows, -1) for t in (values, keep)
+            )
+            is_dense = values.is_floating_point()
+            wanted |= (
+                {"label bits": digest(values)} if is_dense else {"labels": values, "keep": keep}
+            )
+    elif stated is not None:
+        wanted["label sample"] = sample_of(stated)
+    return wanted
+
+
+class Contents:
+    def __init__(self, block: Block, fetched: dict[Any, Tensor]) -> None:
+        self._fetched, self._units, self._size = fetched, block.backward.units, block.size
+        configs = (getattr(forward.module, "config", None) for forward in block.backward.forwards)
+        padding = next((getattr(config, "pad_token_id", None) for config in configs), None)
+        self._padding = padding if isinstance(padding, int) else 0
+
+    def mark(self, which: str) -> int | None:
+        """Of the "input" or the "label" tensor, as a loader's batch has them."""
+        sample = self._fetched.get(f"{which} sample")
+        return None if sample is None else mark_of(sample)
+
+    def _by_example(self, values: Tensor, real: Tensor) -> Rows | None:
+        if self._units is None:
+            return Rows(values.numpy(), real.numpy())
+        if not self._units.fits(values):
+            return None
+        return Rows(self._units.arranged(values).numpy(), self._units.arranged(real).numpy())
+
+    def _rows_of(self, name: tuple[str, int]) -> Rows | None:
+        values, mask = self._fetched[name], self._fetched.get("mask")
+        if name[0] == "bits" or (self._units is not None and self._units.by_token):
+            mask = torch.ones_like(values, dtype=torch.bool)
+        elif mask is None or mask.shape != values.shape:
+            mask = ~(values == self._padding).flip(1).long().cumprod(1).flip(1).bool()
+        return self._by_example(values, mask)
+
+    @cached_property
+    def tokens(self) -> Rows | None:
+        """The model's main input, if that is tokens."""
+        return self._rows_of(("tokens", 0)) if ("tokens", 0) in self._fetched else None
+
+    @cached_property
+    def labels(self) -> Rows | None:
+        if "labels" not in self._fetched:
+            return None
+        return self._by_example(self._fetched["labels"], self._fetched["keep"])
+
+    @property
+    def losses(self) -> Rows | None:
+        if "losses" not in self._fetched:
+            return None
+        return Rows(self._fetched["losses"].numpy(), self._fetched["counted"].numpy())
+
+    @cached_property
+    def input_keys(self) -> np.ndarray | None:
+        found = [self._rows_of(name) for name in self._fetched if isinstance(name, tuple)]
+        keys = [row_keys(*rows) for rows in found if rows is not None]
+        return row_keys(np.stack(keys, 1)) if keys else None
+
+    @cached_property
+    def label_keys(self) -> np.ndarray:
+        rows, bits = self.labels, self._fetched.get("label bits")
+        if bits is not None:
+            rows = self._by_example(bits, torch.ones_like(bits, dtype=torch.bool))
+        return np.zeros(self._size, np.int64) if rows is None else row_keys(*rows)
+
+    def fingerprints(self) -> list[str] | None:
+        if self.input_keys is None:
+            return None
+        keys = row_keys(np.stack([self.input_keys, self.label_keys], 1))
+        return [f"#{key:012x}" for key in keys.tolist()]
