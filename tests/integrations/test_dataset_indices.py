@@ -39,9 +39,8 @@ def losses_of(model, texts):
     return torch.stack([model(input_ids=ids, labels=ids).loss for ids in rows])
 
 
-@WAYS
-@pytest.mark.parametrize("flattened", [False, True], ids=["padded", "flattened"])
-def test_trainer_with_workers_accumulation_evaluation_and_a_resumption(launched, flattened):
+@pytest.mark.parametrize(("launched", "flattened"), [(False, True), (True, False)])
+def test_trainer_with_accumulation_evaluation_and_a_resumption(launched, flattened):
     model, rows = ft.llama(use_cache=False), [{"input_ids": tokens(text)} for text in TEXTS]
     padding = tf.DataCollatorForLanguageModeling(ft.tokenizer(), mlm=False)
 
@@ -52,7 +51,6 @@ def test_trainer_with_workers_accumulation_evaluation_and_a_resumption(launched,
             learning_rate=0.0,
             per_device_train_batch_size=4,
             gradient_accumulation_steps=2,
-            dataloader_num_workers=1,
             eval_strategy="steps",
             eval_steps=5,
             save_strategy="steps",

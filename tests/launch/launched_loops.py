@@ -462,7 +462,10 @@ def assert_same_logs(launched, by_hand):
         ours, theirs = gb.load(ours), gb.load(theirs)
         frames = [run.scalars.drop(columns="step_time") for run in (ours, theirs)]
         pd.testing.assert_frame_equal(*frames, **close)
-        pd.testing.assert_frame_equal(ours.examples, theirs.examples, **close)
+        # A plain board numbers the batch, where the launcher gives fingerprints.
+        numbered = theirs.examples["id"].tolist() == theirs.examples["index"].tolist()
+        frames = [run.examples.drop(columns=["id"] * numbered) for run in (ours, theirs)]
+        pd.testing.assert_frame_equal(*frames, **close)
         assert sorted(ours.layer_metrics) == sorted(theirs.layer_metrics)
         for metric in theirs.layer_metrics:
             pd.testing.assert_frame_equal(ours.per_layer(metric), theirs.per_layer(metric), **close)

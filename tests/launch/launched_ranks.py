@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import launched_loops as loops
 import torch
@@ -72,6 +73,24 @@ def groups_that_span_the_ranks():
     assert abs(gb.load("groups").series("grad_variance")[0] / variance - 1) < 1e-4
 
 
+def rows_of_a_dataset_that_the_ranks_share():
+    torch.manual_seed(0)
+    ids, model = torch.randint(23, (24, 7)), loops.language_model().eval()
+    losses = torch.stack([model(input_ids=row[None], labels=row[None]).loss for row in ids])
+    wrapped, words = torch.nn.parallel.DistributedDataParallel(model), SimpleNamespace(decode=str)
+    sampler, gauges = torch.utils.data.DistributedSampler(ids), [gb.quantities.ExampleHistory()]
+    with gb.Board(
+        wrapped, log_dir="rows", quantities=gauges, tokenizer=words, strict=True
+    ) as board:
+        for batch in gb.indexed(torch.utils.data.DataLoader(ids, 4, sampler=sampler)):
+            with board(loss := wrapped(input_ids=batch, labels=batch).loss):
+                loss.backward()
+    dist.barrier()
+    found = gb.suspects("rows")
+    assert found["id"].tolist() == losses.argsort(descending=True).tolist()
+    assert found["text"].tolist() == list(map(str, ids[found["id"].tolist()].tolist()))
+
+
 def main():
     dist.init_process_group("gloo")
     for function in (ddp, fsdp):
@@ -83,6 +102,7 @@ def main():
         with loops.ByHand(folder / "by hand") as board:
             loops.weights_after(function, board)
     groups_that_span_the_ranks()
+    rows_of_a_dataset_that_the_ranks_share()
     dist.destroy_process_group()
 
 

@@ -106,6 +106,13 @@ def test_a_signal_ends_it_as_it_would_python_and_the_verdict_still_comes(name, w
     assert words in finding.evidence and finding.evidence in launched.stderr
 
 
+def test_no_text_keeps_an_errors_words_out_of_the_log():
+    Path("train.py").write_text(TRAINING + "    raise KeyError('a private sentence')")
+    launched = run(*LAUNCHER, "--no-text", "-o", "log", "--quantities=light", "train.py", "end")
+    assert launched.returncode == 1 and "KeyError" in gb.diagnose("log")[0].evidence
+    assert "private" not in Path("log/steps.jsonl").read_text()
+
+
 def test_a_preflight_check_stops_the_script_and_gates_on_the_verdict():
     Path("train.py").write_text(TRAINING)
     launched = run(*LAUNCHER, "--steps", "3", "-m", "train", "never cleared")

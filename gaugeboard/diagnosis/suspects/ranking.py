@@ -10,7 +10,8 @@ from . import groups
 from .scores import BY_MARGIN, are_telling, visit_scores
 
 _FEWEST_MARGINS = 4  # of a row, if not all count. With fewer, a late learner would stand apart
-_ALONE_BY_MARGIN, _ALONE_BY_LOSS = 0.9, 7.0  # what a row has to score if there is no group
+# If there is no group, a row has to score this much, and to lie _CLEAR above the _BULK of rows.
+_ALONE_BY_MARGIN, _ALONE_BY_LOSS, _CLEAR, _BULK = 0.6, 7.0, 1.1, 0.8
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Ranking:
     stands_out: np.ndarray
     has_group: bool
     worst_visit: np.ndarray  # its row in `Visits.table`, or -1
+    preferred: pd.Series  # by example, for those that stand out: the class that beat their label
     telling_share: float  # of all visits
 
 
@@ -53,11 +55,16 @@ def rank(visits: Visits) -> Ranking:
         stands_out = score > best.score
     else:
         alone = _ALONE_BY_MARGIN if by_margin else _ALONE_BY_LOSS
+        alone = max(alone, np.nanquantile(score, _BULK) + _CLEAR) if len(scores) else alone
         stands_out = np.minimum(score, _means(examples, scores, telling, size)) > alone
     worst, rising = np.full(size, -1), np.where(counted, scores, -np.inf).argsort()
     worst[examples[rising]] = finite.index.to_numpy()[rising]  # the last to be written stays
     share = float(telling.mean()) if len(telling) else 0.0
-    return Ranking(score, seen, stands_out, best is not None, worst, share)
+    against = stands_out[examples] & counted
+    rivals = table.loc[finite.index[against], ["example", "preferred"]]
+    votes = rivals.assign(lead=scores[against].clip(0)).groupby(["example", "preferred"]).sum()
+    winners = votes.sort_values("lead").reset_index().groupby("example")["preferred"].last()
+    return Ranking(score, seen, stands_out, best is not None, worst, winners, share)
 
 
 def _limits(most: int, least: int) -> list[int]:

@@ -19,7 +19,8 @@ def explained(visits: Visits, ranking: Ranking) -> tuple[np.ndarray, np.ndarray]
     table, score = visits.table, ranking.score.copy()
     reasons = np.full(len(score), "", object)
     chosen = ranking.stands_out.nonzero()[0]
-    reasons[chosen] = _by_task(visits, table.iloc[ranking.worst_visit[chosen]])
+    worst = table.iloc[ranking.worst_visit[chosen]]
+    reasons[chosen] = _by_task(visits, worst.assign(preferred=ranking.preferred[chosen].to_numpy()))
     for example, twin, label in _duplicates(visits, ranking).itertuples(index=False):
         has = f"has {_class_name(visits, label)}" if visits.task == "classification" else "differs"
         reasons[example] = f"a duplicate with another label: {visits.ids[twin]} {has}"
