@@ -49,11 +49,10 @@ def score(job, watcher=gb.Board):
     run = gb.load(folder)
     findings = [f for f in gb.diagnose(run) if f.severity != "note" or truth != "healthy"]
     found = findings[0].cause if findings else "healthy"
-    if found == truth == "outlier_example" and (findings[0].step, findings[0].examples[0]) != (
-        training.onset,
-        3,
-    ):
-        found = "another example"
+    if found == truth == "outlier_example":
+        fourth = run.examples.loc[run.examples["step"] == training.onset, "id"].tolist()[3:4]
+        if (findings[0].step, findings[0].examples[:1]) != (training.onset, fourth):
+            found = "another example"
     events = run.events[run.events["kind"] == "finding"]
     live = events[~events["message"].str.startswith("NOTE")] if len(events) else events
     warned = live["step"].min() if len(live) else np.nan

@@ -76,8 +76,9 @@ def by_cleanlab(task, rows, seed):
 
 
 def timed(function, *args):
-    start = time.perf_counter()
-    return function(*args), time.perf_counter() - start
+    """In seconds of processor time, which other work on the machine disturbs less."""
+    start = time.process_time()
+    return function(*args), time.process_time() - start
 
 
 def experiment(name, seed, folder):
@@ -88,7 +89,7 @@ def experiment(name, seed, folder):
     listed = set(found.loc[found["reason"] != "", "id"])
     rest = [row for index, row in enumerate(rows) if index not in listed]
     results = {"faults": faults, "seconds": seconds, "before": held_out_score(task, model)}
-    results["after"] = held_out_score(task, train(task, rest, seed))
+    results["after"] = held_out_score(task, train(task, rest, seed)) if listed else ""
     train(task, task.rows, seed, folder / "clean")
     if task.classes:
         results["cleanlab"], results["cleanlab seconds"] = timed(by_cleanlab, task, rows, seed)

@@ -1,8 +1,11 @@
+import gc
 import os
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+from gaugeboard.capture.deliveries import LEDGER
 
 settings.register_profile(
     "seeded",
@@ -26,3 +29,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 def _seeded_and_in_a_scratch_folder(tmp_path, monkeypatch):
     torch.manual_seed(0)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_loader_is_followed_into_the_next_test():
+    yield
+    if LEDGER.is_open:
+        gc.collect()

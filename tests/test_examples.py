@@ -92,3 +92,8 @@ def test_the_silent_fault_prints_what_the_readme_shows(monkeypatch):
     assert " ".join(str(finding).split()) in " ".join(
         (EXAMPLES.parent / "README.md").read_text("utf-8").split()
     )
+
+
+def test_bad_rows():
+    found = runpy.run_path(str(EXAMPLES / "bad_rows.py"))["suspects"]
+    assert found["id"][:50].between(500, 559).all()

@@ -1,6 +1,7 @@
 """Which item became which row of a batch. A collator may sort its items, as by length."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -31,6 +32,10 @@ class CheckedCollator:
 
     @hidden_from_tracebacks
     def __call__(self, items: Any) -> tuple[Any, Order]:
+        if not isinstance(
+            items, list
+        ):  # the dataset has made the batch, or it can be read only once
+            return self._collate(items), []
         fields, order = None, None
         with suppress(Exception):  # first, since the collator may change its items
             fields = list(zip(*(list(_leaves(item)) for item in items), strict=False))
@@ -50,8 +55,8 @@ def _leaves(item: Any) -> Iterator[tuple[float, ...] | str]:
         yield item
     elif isinstance(item, list) and item and isinstance(item[0], int | float):
         yield tuple(item[:_COMPARED])
-    elif isinstance(item, Mapping | list | tuple):
-        for part in item.values() if isinstance(item, Mapping) else item:
+    elif isinstance(item, dict | UserDict | list | tuple):  # another mapping may load as it is read
+        for part in item if isinstance(item, list | tuple) else item.values():
             yield from _leaves(part)
 
 
@@ -68,23 +73,34 @@ def order_of(fields: list[tuple[Any, ...]], batch: Any) -> Order:
         if count in t.shape[:2] and t.numel()
     ]
     starts = [table.reshape(count, -1)[:, :_COMPARED].tolist() for table in tables]
-    given, made = [], []
-    for field in fields:
-        if all(isinstance(leaf, tuple) for leaf in field):
-            width = min(map(len, field))
-            keys = [leaf[:width] for leaf in field]
-            options = [[tuple(row[:width]) for row in rows] for rows in starts]
-            found = keys if keys in options else None
-            found = found or next((o for o in options if sorted(o) == sorted(keys)), None)
-            if found is not None and len(set(keys)) > 1:
-                given.append(keys)
-                made.append(found)
+    numbers = [field for field in fields if all(isinstance(leaf, tuple) for leaf in field)]
+    given, made = _matched(numbers, starts)
     if given != made:
         places = {key: place for place, key in enumerate(zip(*given, strict=True))}
         order = [places.get(key, -1) for key in zip(*made, strict=True)]
         return order if sorted(order) == list(range(count)) else None
     texts = [f for f in fields if all(isinstance(leaf, str) for leaf in f)]
     return None if texts and any(_was_sorted(table, texts) for table in tables[:1]) else []
+
+
+def _matched(fields: list[Any], tables: list[list[list[float]]]) -> tuple[list[Any], list[Any]]:
+    """The fields that some table holds, as the items have them and as that table does."""
+
+    def cut(rows: Any, field: Any) -> list[tuple[float, ...]]:
+        width = min(map(len, field))
+        return [tuple(row[:width]) for row in rows]
+
+    # Two columns of few values may hold the same ones by chance, so those in place are set aside.
+    unexplained = [t for t in tables if all(cut(t, field) != cut(field, field) for field in fields)]
+    given, made = [], []
+    for field in fields:
+        keys = cut(field, field)
+        options = [keys] if any(cut(table, field) == keys for table in tables) else []
+        options += [o for table in unexplained if sorted(o := cut(table, field)) == sorted(keys)]
+        if options:
+            given.append(keys)
+            made.append(options[0])
+    return given, made
 
 
 def _was_sorted(tokens: Tensor, texts: list[tuple[str, ...]]) -> bool:

@@ -30,7 +30,7 @@ Renaming = Callable[[list[Any], int], list[Any] | None]
 def sample_of(tensor: Tensor) -> Tensor:
     """The same on any device and in any shape. Its first element is the tensor's size."""
     flat = tensor.detach().reshape(-1)
-    values = flat[:: (len(flat) // _SAMPLE) | 1].float()
+    values = flat[:: (len(flat) // _SAMPLE) | 1].real.float()
     return torch.cat([values.new_full([1], len(flat)), values])
 
 

@@ -1,6 +1,7 @@
 """What is logged whichever gauges were chosen."""
 
 import math
+import zlib
 from typing import Any
 
 import numpy as np
@@ -154,6 +155,11 @@ class ExampleNames(Observer):
         columns = step.readings.record.examples
         if columns:
             columns.update(step.batch.identities())
+            if "group" in columns and not step.events.keeps_text:  # a prompt may be its name
+                columns["group"] = [
+                    zlib.crc32(name.encode(errors="replace")) if isinstance(name, str) else name
+                    for name in columns["group"]
+                ]
             if self._tokenizer is not None and metrics.GRAD_NORM in columns:
                 columns["text"] = _worst_texts(step, self._tokenizer, columns[metrics.GRAD_NORM])
 

@@ -114,7 +114,8 @@ class Visits(Observer):
             sums = losses.values.sum(1, where=late)
             columns["late_loss"] = (sums / late.sum(1).clip(1)).tolist()
             given = contents.tokens.real.sum(1) if contents.tokens else 0
-            columns["has_prompts"] = bool((given - losses.real.sum(1) != 1).any())
+            is_longer = bool((given - losses.real.sum(1) > 1).any())
+            columns["has_prompts"] = is_longer or not contents.predicts_next_tokens
         if not math.isfinite(step.loss):
             columns["nonfinite_input"] = _has_nonfinite_input(block)
         return columns
@@ -163,9 +164,11 @@ class Visits(Observer):
         """A quick forecast of each row's score, which the whole log will settle."""
         self._recent.extend(loss for loss in line.loss if loss is not None)
         usual = statistics.median(self._recent or [0])
+        # Otherwise the model is to blame, or half the data has no labels.
+        are_few_lost = 2 * line.loss.count(None) <= len(line.loss) + 1
         for place, loss in enumerate(line.loss):
-            if loss is None:  # but not if the model is to blame, or half the data has no labels
-                yield 1e9 if 2 * line.loss.count(None) <= len(line.loss) + 1 else -1e9
+            if loss is None:
+                yield 1e9 if are_few_lost else -1e9
             else:
                 yield -(line.margin[place] or 0) if line.margin else loss - usual
 

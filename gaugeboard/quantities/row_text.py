@@ -25,13 +25,13 @@ def tokens_of(contents: Contents, example: int, task: Task) -> Tokens:
         return source, [], []
     keep = keep & counts  # the user's own mask may leave more out
     places = keep.nonzero()[0]
-    is_next = places.max(initial=0) + 1 < len(ids) and (ids[places + 1] == labels[places]).all()
-    if task == "generation" and not is_next:
+    if task == "generation" and not contents.predicts_next_tokens:
         return source, labels[keep][:MOST_TOKENS].tolist(), values[keep][:MOST_TOKENS].tolist()
     if task == "tagging" and len(keep) != len(ids):
         return source, [], []
     aligned = np.full(len(ids), np.nan)
     aligned[places + (task == "generation")] = values[keep]
+    real = real | ~np.isnan(aligned)  # a labelled token is no padding, whatever it looks like
     ids, aligned = ids[real], aligned[real]
     first = int(np.isfinite(aligned).argmax())
     # A prompt is the source. A text that is labelled from its second token on has none.

@@ -18,6 +18,7 @@ _FOLLOW_FROM_THE_REST = (
     *("labels", "shift_labels", "attention_mask", "position_ids", "token_type_ids"),
     *("decoder_input_ids", "decoder_attention_mask", "seq_idx"),
 )
+_LONGEST_CAPTION = 2048  # more labels than this, with no text, are those of pixels
 
 
 class Rows(NamedTuple):
@@ -54,8 +55,10 @@ def _inputs(forward: Forward) -> list[Tensor]:
         for t in forward.inputs()
         if id(t) not in derived and t.ndim > axis and t.shape[axis] == forward.rows
     ]
-    dense = [t for t in (main, *others) if t is not None and t.layout == torch.strided]
-    return [t.transpose(0, axis) for t in dense if t.numel() and not t.is_complex()]
+    if main is None or any(t.layout != torch.strided or t.is_nested for t in (main, *others)):
+        return []
+    tensors = (torch.view_as_real(t) if t.is_complex() else t for t in (main, *others))
+    return [t.transpose(0, axis) for t in tensors if t.numel()]
 
 
 def _wanted(block: Block) -> dict[Any, Tensor]:
@@ -65,30 +68,34 @@ def _wanted(block: Block) -> dict[Any, Tensor]:
     for number, tensor in enumerate(inputs):
         kind = "tokens" if _holds_tokens(tensor) else "bits"
         wanted[kind, number] = tensor.detach() if kind == "tokens" else digest(tensor)
-    if inputs and (main := forwards[0].main_input) is not None:
-        wanted["input sample"] = sample_of(main)
-        mask = forwards[0].named_input("attention_mask")
+    first = forwards[0] if forwards else None
+    if first is not None and first.main_input is not None and inputs:
+        wanted["input sample"] = sample_of(first.main_input)
+        mask = first.named_input("attention_mask")
         if mask is not None and mask.shape == inputs[0].shape:
             wanted["mask"] = mask != 0
-    if block.token_losses is not None:
-        wanted |= {"losses": block.token_losses.values.float(), "counted": block.token_losses.keep}
-    stated = forwards[0].named_input("labels") if forwards else None
-    if block.targets is not None:
-        values, keep, _ = block.targets
-        wanted["label sample"] = sample_of(values if stated is None else stated)
-        rows, time_first = backward.size or 1, bool(forwards and forwards[0].batch_axis)
-        if values.numel() % rows == 0 and (block.token_losses is not None or len(values) == rows):
-            is_turned = time_first and values.numel() > rows
-            values, keep = (
-                t.reshape(-1, rows).T if is_turned else t.reshape(rows, -1) for t in (values, keep)
-            )
-            is_dense = values.is_floating_point()
-            wanted |= (
-                {"label bits": digest(values)} if is_dense else {"labels": values, "keep": keep}
-            )
-    elif stated is not None:
-        wanted["label sample"] = sample_of(stated)
-    return wanted
+    given = (first and first.named_input("labels"), block.targets and block.targets.values)
+    if (labels := next((t for t in given if isinstance(t, Tensor)), None)) is not None:
+        wanted["label sample"] = sample_of(labels)
+    time_first = bool(first and first.batch_axis)
+    return wanted | _wanted_of_labels(block, ("tokens", 0) in wanted, time_first)
+
+
+def _wanted_of_labels(block: Block, is_text: bool, time_first: bool) -> dict[str, Tensor]:
+    rows, losses = block.backward.size or 1, block.token_losses
+    if block.targets is None or block.targets.values.numel() % rows:
+        return {}
+    values, keep, _ = block.targets
+    if losses is None and values.shape[:1] != (rows,):  # it is not certain which row has which
+        return {}
+    is_turned = time_first and values.numel() > rows
+    values, keep = (
+        t.reshape(-1, rows).T if is_turned else t.reshape(rows, -1) for t in (values, keep)
+    )
+    if values.is_floating_point() or (values.shape[1] > _LONGEST_CAPTION and not is_text):
+        return {"label bits": digest(values)}
+    wanted = {"labels": values, "keep": keep}
+    return wanted | ({"losses": losses.values.float(), "counted": losses.keep} if losses else {})
 
 
 class Contents:
@@ -134,6 +141,15 @@ class Contents:
         if "losses" not in self._fetched:
             return None
         return Rows(self._fetched["losses"].numpy(), self._fetched["counted"].numpy())
+
+    @cached_property
+    def predicts_next_tokens(self) -> bool:
+        if self.tokens is None or self.labels is None:
+            return False
+        following, (labels, keep) = self.tokens.values[:, 1:], self.labels
+        width = min(following.shape[1], labels.shape[1])
+        is_next = (following[:, :width] == labels[:, :width]) | ~keep[:, :width]
+        return bool(is_next.all() and not keep[:, width:].any())
 
     @cached_property
     def input_keys(self) -> np.ndarray | None:

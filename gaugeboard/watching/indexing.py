@@ -3,41 +3,38 @@
 import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from ..capture.deliveries import LEDGER
 from ..errors import UsageError
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Iterable[Any])
+
+_ANCHORS: set[int] = set()  # loaders are followed for as long as one of these objects lives
 
 
-def indexed(loader: Iterable[T]) -> "Indexed[T]":
-    """The same batches in the same order. A board then knows each example by its index in the
-    `DataLoader`'s dataset, or by a fingerprint of its contents if there is no index."""
+class _Batches(list[Any]):
+    """Unlike a list, it can be referred to weakly."""
+
+
+def indexed(loader: T) -> T:
+    """Returns the loader, and has boards know each of its examples by its index in the dataset.
+    Those of a stream, which has no index, are known by a fingerprint of their contents."""
     if not isinstance(loader, Iterable):
         raise UsageError(f"loader is a {type(loader).__name__}. Pass your DataLoader.")
-    return Indexed(loader)
-
-
-class Indexed(Generic[T]):
-    def __init__(self, loader: Iterable[T]) -> None:
-        self._loader = loader
-        following = ExitStack()
-        following.enter_context(LEDGER.opened())
-        weakref.finalize(self, following.close)
-
-    def __iter__(self) -> Iterator[T]:
-        return self._passed_on(iter(self._loader))
-
-    def _passed_on(self, batches: Iterator[T]) -> Iterator[T]:
-        """A method, so that this object lives as long as the epoch."""
-        yield from batches
-
-    def __len__(self) -> int:
-        return len(self._loader)  # type: ignore[arg-type]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return indexed, (self._loader,)
+    # An iterator, or the loader that Accelerate makes of this one, holds only its samplers.
+    parts = [loader, *(getattr(loader, name, None) for name in ("sampler", "batch_sampler"))]
+    anchors = [part for part in parts if type(part).__weakrefoffset__]
+    if not anchors:
+        held: Any = (
+            (batch for batch in loader) if isinstance(loader, Iterator) else _Batches(loader)
+        )
+        return indexed(held)
+    for anchor in anchors:
+        if id(anchor) not in _ANCHORS:
+            following = ExitStack()
+            following.enter_context(LEDGER.opened())
+            following.callback(_ANCHORS.discard, id(anchor))
+            _ANCHORS.add(id(anchor))
+            weakref.finalize(anchor, following.close)
+    return loader

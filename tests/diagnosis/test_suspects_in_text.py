@@ -131,3 +131,19 @@ def test_one_setting_keeps_all_text_out_of_the_log(keep_text):
     assert quoting == ({"steps.jsonl", "worst_rows.json"} if keep_text else set())
     assert ("batch.safetensors" in files) == found["text"].notna().any() == keep_text
     assert len(found) == 32 and gb.load("log").incidents
+
+
+def test_prompts_that_name_groups_are_kept_out_too():
+    model = torch.nn.Linear(3, 1)
+    with gb.Board(model, log_dir="log", keep_text=False) as board:
+        loss = model(torch.randn(4, 3)).mean()
+        with board(loss, examples={"groups": ["secret a", "secret b"] * 2}):
+            loss.backward()
+    assert "secret" not in Path("log/steps.jsonl").read_text()
+    assert gb.load("log").examples["group"].nunique() == 2
+
+
+def test_a_history_of_format_version_2_is_read_whole():
+    found = gb.suspects(Path(__file__).parents[1] / "data/log-v2-visits").set_index("id")
+    assert found["seen"].sort_index().tolist() == [2] * 6
+    assert found["text"].sort_index().tolist() == [" → ".join(row) for row in pairs(6)]

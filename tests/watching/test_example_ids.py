@@ -5,6 +5,7 @@ import multiprocessing
 import traceback
 from pathlib import Path
 
+import accelerate
 import pytest
 import torch
 from hypothesis import given
@@ -131,7 +132,21 @@ def test_ids_that_are_passed_win():
     assert visits("log")["id"].tolist() == list("abcdefgh") * 10
 
 
+def test_accelerate_still_prepares_a_loader_that_was_given_to_the_helper():
+    rows = list(zip(X, Y, strict=True))
+    loader = accelerate.Accelerator(cpu=True).prepare(gb.indexed(DataLoader(rows, 8, True)))
+    assert isinstance(loader, accelerate.data_loader.DataLoaderShard)
+    assert_indices("log", train(lambda: loader), 80)
+
+
+@pytest.mark.parametrize("kind", [list, iter])
+def test_batches_that_were_cut_by_hand_get_fingerprints(kind):
+    train(lambda: gb.indexed(kind(list(zip(X.split(8), Y.split(8), strict=True)))))
+    assert gb.load("log").examples["id"].str.startswith("#").all()
+
+
 def test_without_the_helper_a_board_still_numbers_the_batch():
+    gc.collect()
     train(lambda: DataLoader(ROWS, 8))
     assert set(gb.load("log").examples["id"]) == set(range(8))
     assert visits("log")["id"].nunique() == 40
@@ -182,6 +197,15 @@ def test_a_collators_order_is_found_or_unknown(rows, rng):
     order = rng.sample(range(len(rows)), len(rows))
     _, found = CheckedCollator(lambda items: padded([items[n] for n in order]))(rows)
     assert (found or list(range(len(rows)))) == order
+
+
+def test_a_column_that_a_collator_drops_is_not_taken_for_one_that_it_has_sorted():
+    items = [("some text", 0, 1), ("more text", 1, 0)]
+    assert CheckedCollator(lambda rows: torch.tensor([row[1] for row in rows]))(items)[1] == []
+
+
+def test_items_that_can_be_read_only_once_are_left_to_the_collator():
+    assert CheckedCollator(list)(iter([1, 2])) == ([1, 2], [])
 
 
 def test_texts_that_a_collator_sorts_as_it_tokenizes_them_have_no_known_order():

@@ -70,7 +70,8 @@ def test_every_gauge_has_a_reading_or_an_event_that_says_why_not():
             setattr(gauge, phase, call)
         return gauge
 
-    gauges = [noting(g) for g in q.preset("full") if g.name not in ("Checks", "ExpertBalance")]
+    without_readings = ("Checks", "ExampleHistory", "ExpertBalance")
+    gauges = [noting(g) for g in q.preset("full") if g.name not in without_readings]
     run, _ = train(3, gauges)
     silent = {gauge.name for gauge in gauges} - heard
     assert {"AttentionHealth", "AdaptiveSharpness"} <= silent <= set(run.events["where"])

@@ -38,7 +38,7 @@ def noisy_labels(run: Run) -> Iterator[Finding]:
     total, seen = int((ranking.seen > 0).sum()), int(np.median(ranking.seen[group]))
     evidence = f"{len(group):,} of {total:,} rows ({len(group) / total:.1%}) stand apart. "
     if visits.task in BY_MARGIN:
-        evidence += "The model prefers another label for them, though it gets the rest right."
+        evidence += "The model prefers another label for them, though it has learned their classes."
     else:
         losses, worst = visits.table["loss"], ranking.worst_visit[group]
         evidence += (

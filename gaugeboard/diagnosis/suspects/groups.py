@@ -16,8 +16,8 @@ class Bands(NamedTuple):
     level: float  # the least that the outer band holds, as a share of the middle one
 
 
-BY_MARGIN = Bands(np.arange(0.2, 0.8, 0.05), [0.3, 0.45, 0.7], 0.8)
-BY_LOSS = Bands(3 * 1.07 ** np.arange(28), [1.5, 2, 2.7, 3.6, 5, 8], 0.6)  # a group is spread wide
+BY_MARGIN = Bands(np.arange(0.2, 1.5, 0.05), [0.3, 0.45, 0.7], 0.8)
+BY_LOSS = Bands(3 * 1.07 ** np.arange(36), [1.5, 2, 2.7, 3.6, 5, 8], 0.7)  # a group is spread wide
 
 
 class Gap(NamedTuple):
@@ -36,14 +36,15 @@ def gap_in(scores: np.ndarray, bands: Bands) -> Gap | None:
     """
     centres, widths = (grid.ravel() for grid in np.meshgrid(bands.centres, bands.widths))
     edges = centres[:, None] + widths[:, None] * np.array([-1.5, -0.5, 0.5, 1.5])
-    inner, middle, outer = np.diff(np.sort(scores).searchsorted(edges)).T
+    below = np.sort(scores).searchsorted(edges)
+    inner, middle, outer = np.diff(below).T
     bend = np.log(inner + 1) - 2 * np.log(middle + 1) + np.log(outer + 1)
     bend /= np.sqrt(1 / (inner + 1) + 4 / (middle + 1) + 1 / (outer + 1))
-    # That overstates the error where the middle is almost empty.
-    dip = (np.minimum(inner, outer) - middle) / np.sqrt(middle + outer + 1)
-    certainty = np.maximum(bend, dip)
+    # Where the middle is almost empty that overstates the error, and the inner band may be too.
+    dip = (np.minimum(below[:, 1], outer) - middle) / np.sqrt(middle + outer + 1)
+    certainty = np.maximum(bend * (inner > middle), dip)
     least = np.maximum(bands.level * middle, max(LEAST_ROWS, LEAST_SHARE * len(scores)))
-    fits = (certainty >= _LEAST_CERTAINTY) & (outer >= least) & (inner > middle)
+    fits = (certainty >= _LEAST_CERTAINTY) & (outer >= least) & (2 * below[:, 1] > len(scores))
     if not fits.any():
         return None
     emptiest = np.where(fits, (middle + 1) / widths, np.inf).argmin()

@@ -9,9 +9,9 @@ from ...log.visits import Visits
 from . import groups
 from .scores import BY_MARGIN, are_telling, visit_scores
 
-_FEWEST_MARGINS = 4  # of a row, if not all count. With fewer, a late learner would stand apart
+_FEWEST_MARGINS = 2  # of a row, if not all count. Its first may come before anything is learned
 # If there is no group, a row has to score this much, and to lie _CLEAR above the _BULK of rows.
-_ALONE_BY_MARGIN, _ALONE_BY_LOSS, _CLEAR, _BULK = 0.6, 7.0, 1.1, 0.8
+_ALONE_BY_MARGIN, _ALONE_BY_LOSS, _CLEAR, _BULK = 0.6, 10.0, 1.1, 0.8
 
 
 @dataclass
@@ -69,10 +69,10 @@ def rank(visits: Visits) -> Ranking:
 
 def _limits(most: int, least: int) -> list[int]:
     """
-    >>> _limits(20, 4), _limits(1, 4)
-    ([20, 10, 5], [1])
+    >>> _limits(20, 2), _limits(1, 2)
+    ([20, 2, 4, 8, 16], [1])
     """
-    return [most, *(most >> n for n in range(1, 64) if most >> n >= least)]
+    return [most, *(1 << n for n in range(64) if least <= 1 << n < most)]
 
 
 def _distinct(table: pd.DataFrame) -> np.ndarray:

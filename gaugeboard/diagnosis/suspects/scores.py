@@ -12,6 +12,7 @@ _LEAST_SPREAD = 0.25  # nats a token
 _MOST_LENGTHS, _VISITS_OF_A_LENGTH = 16, 150
 _NEIGHBOURS = 8  # on either side, among the visits of one class
 _DEVIATIONS_PER_MAD = 1.48
+_ROUNDS, _USUAL = 3, 2.5
 
 
 def _stages(count: int) -> np.ndarray:
@@ -22,8 +23,10 @@ def _stages(count: int) -> np.ndarray:
     return stages
 
 
-def _median_within(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    return pd.Series(values, copy=False).groupby(groups).transform("median").to_numpy()
+def _median_within(values: np.ndarray, groups: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Of each value's group, counting only the `usual` ones."""
+    counted = pd.Series(np.where(usual, values, np.nan), copy=False)
+    return counted.groupby(groups).transform("median").fillna(0).to_numpy()
 
 
 def _margins(visits: pd.DataFrame, task: Task) -> np.ndarray:
@@ -47,13 +50,17 @@ def visit_scores(visits: pd.DataFrame, task: Task) -> np.ndarray:
     losses = visits["loss"].to_numpy(float)
     if task == "other":  # it has no unit, and is often a square
         losses = np.sign(losses) * np.sqrt(np.abs(losses))
-    excess = losses - _median_within(losses, stages)
-    if task == "other":
-        excess /= _median_within(np.abs(excess), stages).clip(1e-12)
-    lengths = _length_classes(visits["tokens"].to_numpy())
-    excess -= _median_within(excess, lengths)
-    spread = _DEVIATIONS_PER_MAD * _median_within(np.abs(excess), lengths)
-    return excess / spread.clip(1.0 if task == "other" else _LEAST_SPREAD)
+    lengths, has_unit = _length_classes(visits["tokens"].to_numpy()), task != "other"
+    scores = np.zeros(len(losses))
+    for _ in range(_ROUNDS):  # bad rows may crowd one length, as garbled ones do the longest
+        usual = scores < _USUAL
+        excess = losses - _median_within(losses, stages, usual)
+        if not has_unit:
+            excess /= _median_within(np.abs(excess), stages, usual).clip(1e-12)
+        excess -= _median_within(excess, lengths, usual)
+        spread = _DEVIATIONS_PER_MAD * _median_within(np.abs(excess), lengths, usual)
+        scores = excess / spread.clip(_LEAST_SPREAD if has_unit else 1.0)
+    return scores
 
 
 def _length_classes(tokens: np.ndarray) -> np.ndarray:

@@ -102,13 +102,14 @@ def _trust(visits: Visits, ranking: Ranking, reasons: np.ndarray) -> str:
         words = "The model has not learned enough to judge the rows, so their order means little."
     else:
         words = (
-            f"No group of the {total:,} rows stands apart, so the data does not look dirty."
+            f"No group of the {total:,} rows stands apart from the merely hard ones, so there is "
+            "no sign that the data is dirty. A model that is still unsure may hide one."
             if total >= 10 * LEAST_ROWS
             else f"{total} rows are too few to tell whether a group of them stands apart."
         )
     if named and not ranking.has_group:
         words += f" {named:,} single row{'s have' if named > 1 else ' has'} a reason."
-    words += " A row with no reason is merely harder than those below it."
+    words += " A row with no reason is only harder than those below it."
     if visits.task == "classification" and np.median(ranking.seen) < 2:
         words += " Most rows were seen only once, and bad ones that came early are missed."
     return words
