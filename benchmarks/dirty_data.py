@@ -128,7 +128,7 @@ def t5_translation():
     return Task(*rows, model, collate, 3e-4, 16, 2, tokenizer=tokenizer)
 
 
-def causal(pairs):
+def causal(pairs, epochs):
     """The loss is on the completion only."""
     name = "distilbert/distilgpt2"
     tokenizer = tf.AutoTokenizer.from_pretrained(name)
@@ -148,17 +148,18 @@ def causal(pairs):
         }
 
     model = partial(tf.AutoModelForCausalLM.from_pretrained, name)
-    return Task(*split(pairs, 800, 200), model, collate, 1e-4, 8, 2, tokenizer=tokenizer)
+    return Task(*split(pairs, 800, 200), model, collate, 1e-4, 8, epochs, tokenizer=tokenizer)
 
 
 def gpt2_punctuation():
     sentences = [english for english, _ in english_and_german()]
     bare = {" ".join(re.findall(r"\w+", text.lower())): text for text in sentences}
-    return causal(list(bare.items()))
+    return causal(list(bare.items()), 2)
 
 
 def gpt2_translation():
-    return causal(list({german: english for english, german in english_and_german()}.items()))
+    """distilgpt2 knows next to no German, so this shows a limit."""
+    return causal(list({german: english for english, german in english_and_german()}.items()), 1)
 
 
 TOPICS = ["comp.graphics", "rec.autos", "rec.sport.hockey", "sci.med", "sci.space"]

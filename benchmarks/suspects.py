@@ -85,15 +85,21 @@ def experiment(name, seed, folder):
     task = TASKS[name]()
     rows, faults = planted(task, seed)
     model, seconds = timed(train, task, rows, seed, folder / "dirty")
-    found = gb.suspects(folder / "dirty")
-    listed = set(found.loc[found["reason"] != "", "id"])
-    rest = [row for index, row in enumerate(rows) if index not in listed]
     results = {"faults": faults, "seconds": seconds, "before": held_out_score(task, model)}
-    results["after"] = held_out_score(task, train(task, rest, seed)) if listed else ""
     train(task, task.rows, seed, folder / "clean")
     if task.classes:
         results["cleanlab"], results["cleanlab seconds"] = timed(by_cleanlab, task, rows, seed)
     return results
+
+
+def without_the_listed(name, seed, folder, results):
+    found = gb.suspects(folder / "dirty")
+    listed = sorted(found.loc[found["reason"] != "", "id"])
+    if results.get("dropped") == listed:
+        return results
+    task = TASKS[name]()
+    rest = [row for index, row in enumerate(planted(task, seed)[0]) if index not in listed]
+    return results | {"dropped": listed, "after": held_out_score(task, train(task, rest, seed))}
 
 
 def quality(scores, faults):
@@ -129,8 +135,7 @@ def gradient_scores(log, faults):
     }
 
 
-def scored(folder):
-    results = json.loads((folder / "results.json").read_text())
+def scored(folder, results):
     faults, log = {int(n): fault for n, fault in results["faults"].items()}, folder / "dirty"
     ranking = {}
     for title, path in (("One epoch", folder / "dirty, one epoch"), ("All epochs", log)):
@@ -169,10 +174,12 @@ def main():
     tables = [[], [], []]
     for name in args.tasks:
         folder = args.logs / f"{name}-{args.seed}"
-        if not (folder / "results.json").exists():
+        if not (saved := folder / "results.json").exists():
             shutil.rmtree(folder, ignore_errors=True)
-            (folder / "results.json").write_text(json.dumps(experiment(name, args.seed, folder)))
-        for table, row in zip(tables, scored(folder), strict=True):
+            saved.write_text(json.dumps(experiment(name, args.seed, folder)))
+        results = without_the_listed(name, args.seed, folder, json.loads(saved.read_text()))
+        saved.write_text(json.dumps(results))
+        for table, row in zip(tables, scored(folder, results), strict=True):
             table.append({"Task": name, **row})
     for table in tables:
         show(table)
