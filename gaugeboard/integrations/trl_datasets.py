@@ -64,7 +64,7 @@ class _Packed:
     """A document is known again by its tokens. Of equal ones, the first stands for all."""
 
     def __init__(self, dataset: Any, unpacked: Any, length: int) -> None:
-        self._packed, self._length = dataset.with_format(None), length
+        self._packed, self._length = dataset, length
         self._unpacked = unpacked
 
     def _pieces(self) -> Iterator[tuple[int, int]]:
@@ -83,7 +83,7 @@ class _Packed:
         return pieces[np.lexsort(pieces.T[::-1])].T.copy()
 
     def ids(self, indices: list[int], size: int) -> list[Any] | None:
-        rows, names = self._packed[indices], list[Any]()
+        rows, names = self._packed.with_format(None)[indices], list[Any]()
         if sum(map(len, rows.get("seq_lengths", []))) != size:
             return [f"packed row {index}" for index in indices] if len(indices) == size else None
         for index, tokens, lengths in zip(

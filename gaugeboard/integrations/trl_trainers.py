@@ -47,10 +47,10 @@ class TrlTrainer:
             wrap(trainer, "_generate_and_score_completions", self._generate)
             wrap(trainer, "compute_loss", self._compute_loss)
 
-    def _generate(self, original: Any, prompts: Any, *args: Any, **kwargs: Any) -> Any:
+    def _generate(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """A prompt's completions are neighbours only here, before the trainer shuffles them."""
-        indices = _indices_of(prompts)
-        batch, trainer = original(prompts, *args, **kwargs), self._trainer
+        indices = _indices_of(args[:1])
+        batch, trainer = original(*args, **kwargs), self._trainer
         if not trainer.model.training:
             return batch
         own, accelerator = len(batch["completion_ids"]), trainer.accelerator
