@@ -18,7 +18,7 @@ from gaugeboard.capture import attention, hooks, watchers
 from gaugeboard.extensions.engine import extraction, guard
 from gaugeboard.numerics import ghost, reducer
 from gaugeboard.step import norms
-from gaugeboard.watching import cycle
+from gaugeboard.watching import cycle, updates
 
 PARTS = {
     "Forward hooks": [(hooks._Hook, "__call__")],
@@ -37,7 +37,8 @@ PARTS = {
         (attention.AttentionLogits, "_reduce"),
     ],
     "Other gauges, the log, the diagnosis": [
-        (cycle.StepCycle, name) for name in ("_enter", "_leave", "end_step", "_emit_and_log")
+        *((cycle.StepCycle, name) for name in ("_enter", "_leave", "end_step")),
+        (updates.PendingUpdate, "_emit"),
     ],
 }
 

@@ -2,9 +2,12 @@
 
 import json
 import math
+import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -19,8 +22,9 @@ import gaugeboard as gb
 from gaugeboard.cli import main
 from gaugeboard.diagnosis.suspects import groups
 from gaugeboard.diagnosis.suspects.scores import visit_scores
-from gaugeboard.log.visits import read_visits
+from gaugeboard.log.visits import Task, read_visits
 
+DATA = Path(__file__).parents[1] / "data"
 HISTORY = [gb.quantities.ExampleHistory()]
 
 
@@ -177,6 +181,32 @@ def test_a_group_is_found_across_a_gap_with_no_rows_near_it(bands, usual, bad):
     assert usual < groups.gap_in(np.repeat([usual, bad], [980, 20]), bands).score < bad
 
 
+NUMBERS = st.none() | st.sampled_from([0.0, 1e30]) | st.floats(-20, 20)
+VISIT = st.fixed_dictionaries(
+    {
+        "id": st.integers(0, 5) | st.just("=a"),
+        **dict.fromkeys(("loss", "margin", "late_loss"), NUMBERS),
+        **dict.fromkeys(("tokens", "input", "label", "preferred"), st.integers(0, 2)),
+    }
+)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("task", get_args(Task))
+@given(st.lists(st.lists(VISIT, min_size=1, max_size=4), min_size=1, max_size=5))
+def test_any_history_gives_each_example_once_with_its_count(task, steps):
+    folder = shutil.copytree(DATA / "log-v2", "log", dirs_exist_ok=True)
+    lines = (
+        {"type": "visits", "step": step, "task": task, **{k: [v[k] for v in rows] for k in rows[0]}}
+        for step, rows in enumerate(steps)
+    )
+    Path(folder, "visits.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    found = gb.suspects(folder)
+    seen = dict(zip(found["id"], found["seen"], strict=True))
+    assert len(found) == len(seen) and seen == Counter(v["id"] for rows in steps for v in rows)
+    assert found["score"].dropna().is_monotonic_decreasing
+
+
 def test_the_command_needs_no_torch_and_saves_every_row(capsys):
     x, y = blobs(200)
     train(x, spoiled(y, 3), 12, log="folds/1")
@@ -205,5 +235,5 @@ def test_a_damaged_line_costs_that_line_and_a_log_without_visits_says_what_to_do
     with pytest.warns(gb.GaugeboardWarning) as caught:
         assert len(gb.suspects("log")) == 100
     assert "Skipped 3" in str(caught[0].message) and "no row has its text" in str(caught[1].message)
-    for folder, words in ((Path(__file__).parents[1] / "data/log-v1", "standard"), ("x", "exist")):
+    for folder, words in ((DATA / "log-v1", "standard"), ("x", "exist")):
         assert main(["suspects", str(folder)]) == 2 and words in capsys.readouterr().err
