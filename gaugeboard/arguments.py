@@ -24,6 +24,14 @@ def require_positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def require_budget(value: Any) -> float | None:
+    if value is not None and (not isinstance(value, int | float) or not 0 < value < 1):
+        raise UsageError(
+            f"budget is {value!r}. Pass a share of the wall time between 0 and 1, such as 0.05."
+        )
+    return value
+
+
 def known_causes(names: str | Iterable[str]) -> list[str]:
     """The names that a user has asked to ignore. Text may list several, with commas.
 

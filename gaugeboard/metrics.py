@@ -63,6 +63,10 @@ DISTANCE = _define("distance", "weight", "How far the weights are from where the
 UPDATE_SIZE = _define("update_size", "weight", "The norm of the step's update.")
 UPDATE_RATIO = _define("update_ratio", "", "The update's norm over that of the weights.")
 ALPHA = _define("alpha", "", "Where the update lands on a parabola along it; 0 is the minimum.")
+CRITICAL_MULTIPLE = _define(
+    "critical_multiple", "", "The multiple of the update that would not lower the batch's loss."
+)
+CRITICAL_RATE = _define("critical_rate", "", "That multiple of the learning rate.")
 ADAM_RMS_RATIO = _define("adam_rms_ratio", "", "The gradient's size over Adam's memory of it.")
 ADAM_EPS_SHARE = _define("adam_eps_share", "share", "The coordinates whose √v̂ is below Adam's ε.")
 ADAM_EPS_SHARE_ACTIVE = _define(
@@ -74,6 +78,8 @@ GRAD_NORM = _define("grad_norm", "gradient", "The gradient's norm, before clippi
 GRAD_VARIANCE = _define("grad_variance", "gradient²", "The variance of the examples' gradients.")
 GRAD_SNR = _define("grad_snr", "", "The squared norm of the gradient over that variance.")
 NOISE_SCALE = _define("noise_scale", "examples", "The largest batch size that pays.")
+NOISE_SCALE_LOW = _define("noise_scale_low", "examples", "The lower end of its 90% interval.")
+NOISE_SCALE_HIGH = _define("noise_scale_high", "examples", "The upper end, if there is one.")
 MEAN_GSNR = _define("mean_gsnr", "", "The mean signal-to-noise ratio of single coordinates.")
 NORM_TEST = _define("norm_test", "", "The noise in the batch's gradient, relative to its norm.")
 INNER_TEST = _define("inner_test", "", "The part of that noise that lies along the gradient.")
@@ -100,7 +106,9 @@ CURVATURE_EXAMPLES = _define(
 ADAPTIVE_SHARPNESS = _define(
     "adaptive_sharpness", "curvature", "The largest eigenvalue of the preconditioned Hessian."
 )
-STABILITY_RATIO = _define("stability_ratio", "", "That over the optimizer's stability limit.")
+STABILITY_RATIO = _define(
+    "stability_ratio", "", "That over the stability limit; under Adam, without embedding tables."
+)
 TIC_TRACE = _define("tic_trace", "", "Gradient noise over curvature, by traces.")
 TIC_DIAG = _define("tic_diag", "", "Gradient noise over curvature, coordinate by coordinate.")
 

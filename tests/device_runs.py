@@ -38,6 +38,16 @@ def in_groups():
 FINE_TUNING = {"packed-experts": packed_experts, "groups": in_groups}
 
 
+WAITING = {  # the gauges, and the step on which the waits are counted
+    None: (list, 2),
+    "idle": (list, 2),
+    "light": (lambda: "light", 2),
+    "standard": (lambda: gauges("standard"), 7),
+    "tenth": (lambda: gauges("standard"), 10),
+    "first": (lambda: gauges("standard"), 0),
+}
+
+
 def gauges(preset):
     chosen = q.preset(preset)
     for gauge in chosen:
@@ -99,14 +109,14 @@ def main():
             save_file(weights | streams, f"{folder or name}.safetensors")
     waits = {}
     for layers in (1, 3):
-        for preset in ("light", None):
-            counts = []
+        for preset, (quantities, last) in WAITING.items():
+            counts = [Backend.waits]
             case = seeded(zoo.t5, num_layers=layers)
-            folder = preset and f"waits-{layers}"
+            folder = preset and f"waits-{preset}-{layers}"
             train(
-                case, DEVICE, folder, preset, 3, lambda counts=counts: counts.append(Backend.waits)
+                case, DEVICE, folder, quantities(), last + 1, lambda counts=counts: counts.append(Backend.waits)
             )
-            waits[f"{preset} {layers}"] = counts[2] - counts[1]
+            waits[f"{preset} {layers}"] = counts[-1] - counts[-2]
     refusals = []
     for attempt in (lambda x: x + torch.ones(2), lambda x: x.double()):
         try:

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,5 +76,5 @@ def autocast_as(state: Autocast) -> Iterator[None]:
 def measuring(devices: Iterable[torch.device]) -> Iterator[None]:
     """No graph and no autocast, whatever the user has switched on around us."""
     active = [device for device, dtype in autocast_now(devices).items() if dtype is not None]
-    with torch.no_grad(), autocast_as(dict.fromkeys(active)):
+    with torch.no_grad(), autocast_as(dict.fromkeys(active)) if active else nullcontext():
         yield

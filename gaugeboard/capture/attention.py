@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from ..stopwatch import OURS
 from .ambient import measuring
 from .forward import Forward
 from .model import WatchedModel
@@ -40,7 +41,8 @@ class _Calls(TorchFunctionMode):
         if func is F.scaled_dot_product_attention or func in _SOFTMAXES:
             read = self.watcher.softmax if func in _SOFTMAXES else self.watcher.fused
             try:
-                read(*args, **kwargs)
+                with OURS:
+                    read(*args, **kwargs)
             except Exception as error:
                 self.watcher.error = error.with_traceback(None)
         return func(*args, **kwargs)

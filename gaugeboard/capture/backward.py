@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -58,6 +59,7 @@ class Backward:
     returns_loss: bool = False
     has_fused_head: bool = False
     closure: Callable[[], Tensor] | None = None
+    criterion: Any = None  # an `OuterCriterion`, if one was looked for and found
     factor: Tensor | None = None  # the gradient that reached the loss
     loss: Tensor | None = None  # detached
     hooks_before: int = field(default_factory=hooks_of_others)  # as its block began

@@ -41,6 +41,7 @@ class Forward:
     sequence_first_size: int | None = None  # the batch size that a (T, B, d) layer saw
     scalars: dict[int, Tensor] = field(default_factory=dict)  # its scalar results, by position
     results: list[weakref.ref[Tensor]] = field(default_factory=list)  # of its modules, if asked
+    result_bytes: int = 0  # their size in all, which stands for that of its activations
     origin: weakref.ref[Tensor] | None = None  # the user's tensor that the main input came from
     hooks_before: int = 0  # `hooks_of_others()` as it began
     hooks_after: int | None = None  # as it ended, less the modules' forward hooks
@@ -81,10 +82,12 @@ class Forward:
 
         return self._on_part(pick) if rows != list(range(size or 0)) else replace(self, scalars={})
 
-    def on_first_tokens(self, count: int) -> "Forward":
-        """The same call on the start of its first row."""
+    def on_tokens(self, row: int, tokens: slice) -> "Forward":
+        """The same call on a stretch of one row."""
         shape = None if self.main_input is None else self.main_input.shape[:2]
-        return self._on_part(lambda t: t[:1, :count] if t.shape[:2] == shape else t)
+        return self._on_part(
+            lambda t: t[row : row + 1, tokens].contiguous() if t.shape[:2] == shape else t
+        )
 
     def _on_part(self, pick: Callable[[Tensor], Tensor]) -> "Forward":
         kept = {k: v for k, v in self.kwargs.items() if k not in _OF_THE_WHOLE_BATCH}

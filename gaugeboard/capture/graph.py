@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from ..errors import Unavailable
+from ..stopwatch import OURS
 from .torch_private import autograd
 
 Node = autograd.Node
@@ -49,7 +50,8 @@ class Edge(NamedTuple):
 
         def before(grads: tuple[Tensor | None, ...]) -> tuple[Tensor | None, ...] | None:
             grad = grads[slot]
-            changed = None if grad is None else hook(grad)
+            with OURS:
+                changed = None if grad is None else hook(grad)
             return None if changed is None else (*grads[:slot], changed, *grads[slot + 1 :])
 
         global _own_hooks

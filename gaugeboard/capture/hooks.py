@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..stopwatch import OURS
 from .ambient import RandomState, autocast_as, autocast_now, measuring
 from .experts import is_fused_experts, is_fused_router, router_scores
 from .forward import Call, Forward, Marks, Output
@@ -52,8 +53,12 @@ class _Hook:
             if self.root and self.after and training:
                 capture.traced = (args, kwargs, output)
             return
-        if torch.jit.is_tracing():
-            return
+        if not torch.jit.is_tracing():
+            self._record(module, args, kwargs, output)
+
+    @OURS.timed
+    def _record(self, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:
+        capture = self.capture
         try:
             if modules.is_replica(module):
                 capture.model.replicated = True
@@ -191,7 +196,9 @@ class Capture:
         if forward is None:
             return
         if focus.results:
-            forward.results += map(weakref.ref, tensors_in(output))
+            for result in tensors_in(output):
+                forward.results.append(weakref.ref(result))
+                forward.result_bytes += result.numel() * result.element_size()
         if focus.calls and module in self.model.slots:
             self._record_call(forward, module, args, kwargs, output)
         if forward.watchers and module in self.model.module_names:

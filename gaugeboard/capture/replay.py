@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import Unavailable
+from ..progress import PROGRESS
 from .ambient import autocast_as
 from .backward import Backward
 from .forward import Forward
@@ -123,6 +124,7 @@ class Replay:
                 "it needs a replay of the step, which would alter the key-value cache"
             )
 
+        PROGRESS.tick()
         leaves = []
 
         def fresh(tensor: Tensor) -> Tensor:

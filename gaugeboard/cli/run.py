@@ -29,6 +29,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--quantities", choices=PRESETS, default="standard", help="default: %(default)s"
     )
     parser.add_argument(
+        "--budget",
+        metavar="SHARE",
+        type=float,
+        help="space the costly gauges out to this share of the wall time, such as 0.05",
+    )
+    parser.add_argument(
         "--no-text", action="store_true", help="keep all text of the data out of the log"
     )
 
@@ -64,7 +70,15 @@ def _script(words: list[str]) -> Script:
 def run(args: argparse.Namespace, options: list[str], words: list[str]) -> int:
     script = _script(words)
     command = Command(script.target, options)
-    watch = Watch(args.output, args.quantities, args.ignore, args.steps, not args.no_text, command)
+    watch = Watch(
+        args.output,
+        args.quantities,
+        args.ignore,
+        args.steps,
+        not args.no_text,
+        args.budget,
+        command,
+    )
     try:
         with watch:
             _run_to_its_end(script)

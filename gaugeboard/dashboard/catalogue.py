@@ -71,6 +71,8 @@ _NOISE: list[Panel] = [
         "Below the noise scale, a larger batch speeds training up.",
         {
             metrics.NOISE_SCALE: "noise scale",
+            metrics.NOISE_SCALE_LOW: "at least",
+            metrics.NOISE_SCALE_HIGH: "at most",
             metrics.CABS: "CABS",
             metrics.BATCH_SIZE: "in use",
             metrics.GROUPS: "groups in use",
@@ -141,6 +143,12 @@ _SHARPNESS: list[Panel] = [
         "Sharpness, as the optimizer sees it",
         "Near the stability limit is normal. Far above it, lower the learning rate.",
         {metrics.ADAPTIVE_SHARPNESS: "sharpness"},
+    ),
+    Lines(
+        "Room for a longer update",
+        "The multiple of the update at which its batch's loss would no longer fall.",
+        {metrics.CRITICAL_MULTIPLE: "multiple"},
+        {1: "no room"},
     ),
     Lines(
         "Hessian trace",
@@ -313,6 +321,7 @@ _BOOKKEEPING = {
     metrics.ACTIVATION_MAX,
     metrics.CHANCE_LOSS,
     metrics.COVERAGE,
+    metrics.CRITICAL_RATE,
     metrics.CURVATURE_EXAMPLES,
     metrics.FP16,
     metrics.GLOBAL_STEP,

@@ -14,7 +14,7 @@ from typing import IO
 import msgspec
 
 from ..errors import GaugeboardError
-from ..log.folders import STEPS_FILE, VISITS_FILE
+from ..log.folders import PARTS_DIR, STEPS_FILE, VISITS_FILE
 from ..log.reader import assemble
 from .finding import Finding
 from .verdict import diagnose
@@ -50,7 +50,8 @@ class Monitor:
         paths = [self.folder / name for name in (STEPS_FILE, VISITS_FILE)]
         if not paths[0].exists():
             return None
-        if sum(path.stat().st_size for path in paths if path.exists()) <= SHORT_LOG_BYTES:
+        size = sum(path.stat().st_size for path in paths if path.exists())
+        if size <= SHORT_LOG_BYTES and not (self.folder / PARTS_DIR).exists():
             return findings_since(self.folder, self._first_step)
         if wait:
             self.stop()

@@ -7,7 +7,7 @@ from pathlib import Path
 from .. import metrics
 from ..arguments import known_causes
 from ..errors import printable
-from ..log.facts import LoopLines, Settings
+from ..log.facts import LoopLines, Overhead, Settings
 from ..log.folders import logs_inside
 from ..log.reader import RunOrPath, load
 from ..log.run import Run
@@ -15,6 +15,7 @@ from .causes.not_checked import failed_search
 from .finding import SEVERITIES, Finding
 from .registry import NO_PROGRESS, REGISTRY, Symptom, causes_in_order
 from .signals import script_ending
+from .tuning import remarks
 
 # Most gauges are read every tenth step, so a cause may show a little after its effect.
 SAMPLING_LAG = 20
@@ -130,5 +131,9 @@ def verdict_on(logs: Sequence[Path], ignore: str | Iterable[str] = ()) -> tuple[
         findings = diagnose(run, ignore=ignore)
         several = len(logs) > 1
         everything += [replace(f, run=log.name) for f in findings] if several else findings
+        is_sound = all(finding.severity == "note" for finding in findings)
+        asides = remarks(run) if is_sound else []
+        asides += [overhead.sentence for overhead in run.facts_of(Overhead)[-1:]]
         texts.append(f"== {log} ==\n" * several + verdict_text(run, findings))
+        texts += ["\n".join(asides)] if asides else []
     return everything, printable("\n\n".join(texts))

@@ -97,6 +97,7 @@ class FlightRecorder(Observer):
             r for r in step.ranks.gather("saved", report) if r.get("saved") or r.get("not_saved")
         ]
         report = saved[0] if saved else report
+        step.looks_wrong = True
         step.events.ask_for_diagnosis(Urgency.SOON if trigger == "spike" else Urgency.NOW)
         if step.events.writer is not None:
             step.events.event(
@@ -118,21 +119,17 @@ class FlightRecorder(Observer):
         is_policy = step.batch.groups is not None
         if is_policy and not norm:  # the rewards were all equal, which sets no level
             return None
-        history, losses = np.array(self._history), step.batch.example_losses
+        history, losses = list(self._history), step.batch.example_losses
         self._history.append(
             (step.loss, norm, float(losses[0].nan_to_num().max()) if losses else 0.0)
         )
         if len(history) < _LEAST_HISTORY:
             return None
-        usual = np.median(history, 0)
-        spread = 1.48 * np.median(np.abs(history - usual), 0)
-        rise = np.array(self._history[-1]) - usual
-        high = (rise > (np.array([*_SPIKE_FACTORS.values()]) - 1) * np.abs(usual)) & (
-            rise > _SPIKE_DEVIATIONS * spread
-        )
+        now, columns = self._history[-1], list(zip(*history, strict=True))
+        high = list(map(_stands_out, now, columns, _SPIKE_FACTORS.values()))
         high[-1] &= len(history) >= 3 * _LEAST_HISTORY  # a maximum varies more than a mean
         if is_policy:  # its loss hovers about zero, and its gradient has a heavy tail
-            high &= [False, norm > _POLICY_SPIKE * usual[1], False]
+            high = [False, high[1] and norm > _POLICY_SPIKE * statistics.median(columns[1]), False]
         self._high = [name for name, is_high in zip(_SPIKE_FACTORS, high, strict=True) if is_high]
         return "spike" if self._high else None
 
@@ -199,6 +196,14 @@ class FlightRecorder(Observer):
             parent, step.number, block, step.model, report, weights, self.max_bytes
         )
         return f"{INCIDENTS_DIR}/{folder.name}"
+
+
+def _stands_out(value: float, earlier: tuple[float, ...], factor: float) -> bool:
+    usual = statistics.median(earlier)
+    if not value - usual > (factor - 1) * abs(usual):
+        return False
+    spread = 1.48 * statistics.median(abs(each - usual) for each in earlier)
+    return value - usual > _SPIKE_DEVIATIONS * spread
 
 
 def _overflowed(step: Step) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..arguments import is_one_number, known_causes
+from ..arguments import is_one_number, known_causes, require_budget
 from ..errors import warn
 from ..flight import FlightRecorder
 from ..log.folders import holds_log, trainings_in
@@ -57,6 +57,7 @@ class BoardCallback:
         flight_recorder: FlightRecorder | None = None,
         ignore: str | Iterable[str] = (),
         keep_text: bool = True,
+        budget: float | None = None,
     ) -> None:
         self.board: Board | None = None
         self._stop_on_error, self._log_to_trainer = stop_on_error, log_to_trainer
@@ -69,6 +70,7 @@ class BoardCallback:
             "tokenizer": tokenizer,
             "flight_recorder": flight_recorder,
             "keep_text": keep_text,
+            "budget": require_budget(budget),
         }
         self._folder: Path | None = None  # that of the latest training
         # The user's own gauges serve every training, and each must start them afresh.

@@ -32,6 +32,7 @@ class Orders(NamedTuple):
     steps: int | None
     script: str
     keep_text: bool
+    budget: float | None
 
 
 class Follower:
@@ -108,7 +109,9 @@ class Follower:
         from .trainee import Trainee
 
         orders = self._orders
-        around = Surroundings(self._logs, self._calls, orders.script, orders.keep_text)
+        around = Surroundings(
+            self._logs, self._calls, orders.script, orders.keep_text, orders.budget
+        )
         return Trainee(module, orders.quantities, orders.ignored, around, self._roster.collected)
 
     def _module_called(self, module: nn.Module, args: Any) -> None:

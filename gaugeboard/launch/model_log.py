@@ -30,6 +30,7 @@ class Surroundings(NamedTuple):
     calls: OptimizerCalls
     script: str
     keep_text: bool
+    budget: float | None
 
 
 class ModelLog:

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ..arguments import known_causes, require_count, require_preset
+from ..arguments import known_causes, require_budget, require_count, require_preset
 from ..errors import GaugeboardError, UsageError, printable, warning_by
 from ..imports import after_import
 from . import frameworks
@@ -36,6 +36,7 @@ def watch(
     ignore: str | Iterable[str] = (),
     steps: int | None = None,
     keep_text: bool = True,
+    budget: float | None = None,
 ) -> "Watch":
     """Watch whatever trains inside a with-block, and give the verdict on standard error.
 
@@ -45,8 +46,9 @@ def watch(
         ignore: Causes that are not to be reported.
         steps: Leave the block after this many steps.
         keep_text: False keeps all text and token ids of your data out of the log.
+        budget: The share of the wall time, such as 0.05, to which costly gauges are spaced out.
     """
-    return Watch(log_dir, quantities, ignore, steps, keep_text)
+    return Watch(log_dir, quantities, ignore, steps, keep_text, budget)
 
 
 class Watch:
@@ -59,12 +61,14 @@ class Watch:
         ignore: str | Iterable[str],
         steps: int | None,
         keep_text: bool,
+        budget: float | None,
         command: frameworks.Command | None = None,
     ) -> None:
         self.findings: list[Finding] = []
         self._command = command  # if `gaugeboard run` is behind this
         self._steps = None if steps is None else require_count("steps", steps)
         self._ignored, self._keep_text = known_causes(ignore), keep_text
+        self._budget = require_budget(budget)
         if isinstance(quantities, str):
             self._quantities: Any = require_preset(quantities)
         else:
@@ -101,7 +105,9 @@ class Watch:
         from .follower import Follower, Orders
 
         script = self._command.script if self._command else ""
-        orders = Orders(self._quantities, self._ignored, self._steps, script, self._keep_text)
+        orders = Orders(
+            self._quantities, self._ignored, self._steps, script, self._keep_text, self._budget
+        )
         self._follower = Follower(orders, self._logs)
         self._hooks.enter_context(self._follower.hooked())
 

@@ -150,7 +150,7 @@ class Trainee:
             self.model.refresh()
             self.optimizers = [self.model.zero.optimizer] if self.model.zero else self.optimizers
             options = Options(self._gauges(), FlightRecorder(), self._ignored, self.tokenizer)
-            options.keep_text = self._around.keep_text
+            options.keep_text, options.budget = self._around.keep_text, self._around.budget
             self.log = ModelLog(
                 self.capture, self.optimizers, options, self.stated_step, self._around
             )

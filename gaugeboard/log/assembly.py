@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from .columns import USERS, Columns, Layers, Row
 from .facts import KINDS, Settings
 from .format import MAX_STEP, NAME_TABLES, settings_in
-from .run import USERS, Layers, Row, Run
+from .run import Run
 
 _INCIDENT_FIELDS: dict[str, Any] = {
     "module": str | None,
@@ -32,7 +33,8 @@ class Assembly:
     def __init__(self, header: dict[str, Any]) -> None:
         self._header = header
         self._tables = {table: tuple(header[table]) for table in NAME_TABLES}
-        self._rows: dict[int, Row] = {}
+        self._stretches: list[Columns] = []
+        self._rows: dict[int, Row] = {}  # since the last stretch
         self._events: list[dict[str, Any]] = []
         self._facts: list[dict[str, Any]] = []
         self._fits = dict.fromkeys(NAME_TABLES, 0)  # the uses that fit, less those that do not
@@ -65,28 +67,38 @@ class Assembly:
         else:
             raise ValueError("its type is unknown")
 
+    def add_stretch(self, stretch: Columns) -> None:
+        self._stretches += [self.take_rows(), stretch] if self._rows else [stretch]
+        self._newest = int(stretch.steps.max(initial=self._newest))
+
+    def take_rows(self) -> Columns:
+        rows, self._rows = self._rows, {}
+        return Columns.of(rows)
+
     def add_damage(self, where: str, message: str) -> None:
         event = {"kind": "damaged_line", "where": where, "message": message, "data": {}}
         self._events.append({"step": max(self._newest, 0), **event})
 
     @property
     def has_steps(self) -> bool:
-        return bool(self._rows)
+        return bool(self._rows) or any(len(each.steps) for each in self._stretches)
 
     def misfit_table(self) -> str | None:
         """A name table of run.json that is too short for most of the lines that use it."""
         return next((table for table, balance in self._fits.items() if balance < 0), None)
 
     def run(self, folder: Path | None, since: int = 0) -> Run:
-        rows = {step: row for step, row in sorted(self._rows.items()) if step >= since}
+        every = [*self._stretches, Columns.of(self._rows)]
+        stretches = [stretch.between(since, MAX_STEP) for stretch in every]
         events = [event for event in self._events if event["step"] >= since]
         facts = [f for f in self._facts if f["step"] >= since or f["kind"] == Settings.kind()]
         if not any(fact["kind"] == Settings.kind() for fact in facts):
             # Format version 1 kept only the last resumption's settings, in run.json.
-            step = min(rows, default=0) if self._resumed_at is None else self._resumed_at
+            first = min((int(each.steps[0]) for each in stretches if len(each.steps)), default=0)
+            step = first if self._resumed_at is None else self._resumed_at
             data = settings_in(self._header).data()
             facts = [{"step": step, "kind": Settings.kind(), "data": data}, *facts]
-        return Run(folder, self._header, rows, events, facts, self._superseded)
+        return Run(folder, self._header, stretches, events, facts, self._superseded)
 
     def _add_fact(self, step: int, kind: Any, data: Any) -> None:
         if not isinstance(kind, str) or not isinstance(data, dict):
@@ -96,9 +108,12 @@ class Assembly:
         self._facts.append({"step": step, "kind": kind, "data": data})
 
     def _supersede(self, step: int) -> None:
-        later = [old for old in self._rows if old >= step]
+        later = {old for old in self._rows if old >= step}
         for old in later:
             del self._rows[old]
+        for stretch in self._stretches:
+            later.update(stretch.steps[stretch.steps >= step].tolist())
+        self._stretches = [stretch.between(0, step) for stretch in self._stretches]
         self._superseded += len(later)
         self._events = [e for e in self._events if e["step"] < step or e["kind"] == "damaged_line"]
         self._facts = [f for f in self._facts if f["step"] < step or f["kind"] == Settings.kind()]

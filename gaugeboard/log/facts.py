@@ -75,6 +75,19 @@ class ObserverTimes(Fact):
     seconds: dict[str, float]
 
 
+class Overhead(Fact):
+    """The `seconds` spent in our code, of the `wall` time since the board's first block."""
+
+    seconds: float
+    wall: float
+    budget: float | None = None
+
+    @property
+    def sentence(self) -> str:
+        aim = "" if self.budget is None else f", against a budget of {self.budget:.1%}"
+        return f"Watching took {self.seconds / (self.wall or 1):.1%} of the wall time{aim}."
+
+
 class Launched(Fact):
     """No board was placed by hand. The model and the ends of its steps were inferred."""
 

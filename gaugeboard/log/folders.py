@@ -11,6 +11,7 @@ STEPS_FILE = "steps.jsonl"
 VISITS_FILE = "visits.jsonl"
 WORST_ROWS_FILE = "worst_rows.json"
 INCIDENTS_DIR = "incidents"
+PARTS_DIR = "packed"
 
 
 def log_folder(path: str | os.PathLike[str]) -> Path:

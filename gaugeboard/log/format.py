@@ -8,7 +8,7 @@ from typing import Any
 from .facts import Fact, Settings
 
 FORMAT = "gaugeboard"
-VERSION = 2
+VERSION = 3
 
 MAX_LINE_BYTES = 64 * 2**20
 MAX_NESTING = 32

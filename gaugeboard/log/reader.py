@@ -5,6 +5,7 @@ import gc
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,10 +16,13 @@ from ..errors import LogError, warn
 from .assembly import Assembly
 from .folders import HEADER_FILE, STEPS_FILE, log_folder, logs_inside
 from .format import FORMAT, MAX_LINE_BYTES, MAX_NESTING, NAME_TABLES, VERSION, settings_in
+from .packed_steps import from_part, to_part
+from .packing import Part, load_part
 from .run import Run
 
 RunOrPath = Run | str | os.PathLike[str]
 
+_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 _MAX_DAMAGE_EVENTS = 100
 _NOT_OPENING = bytes(set(range(256)) - set(b"[{"))
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
@@ -44,9 +48,13 @@ def assemble(folder: Path) -> tuple[Assembly, int]:
     try:
         for number, text in enumerate(lines_of(folder / STEPS_FILE), start=1):
             try:
-                if not text.isspace():
-                    assembly.add(_parse(text))
-            except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+                if text.isspace():
+                    continue
+                if (line := _parse(text))["type"] == "packed":
+                    assembly.add_stretch(from_part(load_part(folder, line["file"], line["crc32"])))
+                else:
+                    assembly.add(line)
+            except _DAMAGE as error:
                 damaged += 1
                 torn = text.startswith(b'{"') and not text.rstrip().endswith(b"}")
                 garbage = garbage or (None if torn else f"line {number}: {error}")
@@ -67,6 +75,23 @@ def assemble(folder: Path) -> tuple[Assembly, int]:
             f"No step can be read from {folder / STEPS_FILE}. The trouble with {garbage}."
         )
     return assembly, damaged
+
+
+class StepPacker:
+    """Reads the lines as `load` would, so that a part holds what they meant."""
+
+    def __init__(self, header: dict[str, Any]) -> None:
+        self._assembly = Assembly(header)
+
+    def take(self, text: bytes) -> bool:
+        with suppress(*_DAMAGE):
+            if (line := _parse(text))["type"] in ("step", "more"):
+                self._assembly.add(line)
+                return True
+        return False
+
+    def part(self) -> Part:
+        return to_part(self._assembly.take_rows())
 
 
 def read_header(folder: Path) -> dict[str, Any]:

@@ -1,40 +1,17 @@
 """A run as pandas frames."""
 
-from dataclasses import dataclass
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..errors import UsageError
+from .columns import USERS, Column, Columns, example_frame, joined
 from .facts import F, Settings
 from .format import EVENT_COLUMNS, FACT_COLUMNS, name_beside
-
-USERS = "\0"  # marks the names of the user's own scalars, until it is known which clash
-
-
-class Layers(NamedTuple):
-    names: tuple[str, ...]  # may run on past the values
-    values: np.ndarray
-    measured: np.ndarray | None  # None if all were
-
-
-@dataclass(slots=True)
-class Row:
-    scalars: dict[str, float]
-    layers: dict[str, Layers]
-    examples: dict[str, list[Any]]
-    arrays: dict[str, dict[str, np.ndarray]]
-    estimates: list[str]
-
-    def update(self, later: "Row") -> None:
-        self.scalars.update(later.scalars)
-        self.layers.update(later.layers)
-        self.examples = later.examples or self.examples
-        self.arrays.update(later.arrays)
-        self.estimates += later.estimates
 
 
 class Run:
@@ -47,7 +24,7 @@ class Run:
         self,
         path: Path | None,
         info: dict[str, Any],
-        rows: dict[int, Row],
+        stretches: list[Columns],
         events: list[dict[str, Any]],
         facts: list[dict[str, Any]],
         superseded: int,
@@ -55,68 +32,66 @@ class Run:
         self.path = path
         self.info = info
         self.superseded = superseded
-        self._rows = rows
+        self._stretches = stretches
         self._events = events
         self._facts = facts
-        self._index = pd.Index(list(rows), name="step", dtype="int64")
+        self._index = _index(np.unique(np.concatenate([each.steps for each in stretches])))
         self._per_layer: dict[str, pd.DataFrame] = {}
 
     @property
     def name(self) -> str:
         return self.path.resolve().name if self.path else "run"
 
+    def _pieces(self, family: str) -> dict[str, list[Column]]:
+        pieces = defaultdict(list)
+        for stretch in self._stretches:
+            for name, column in getattr(stretch, family).items():
+                pieces[name].append(column)
+        return dict(pieces)
+
     @cached_property
-    def _columns(self) -> dict[str, tuple[list[int], list[float]]]:
-        columns: dict[str, tuple[list[int], list[float]]] = {}
-        for position, row in enumerate(self._rows.values()):
-            for name, value in row.scalars.items():
-                if name not in columns:
-                    columns[name] = ([], [])
-                positions, values = columns[name]
-                positions.append(position)
-                values.append(value)
+    def _columns(self) -> dict[str, Column]:
+        columns = {name: joined(pieces) for name, pieces in self._pieces("scalars").items()}
         names = {name: name.removeprefix(USERS) for name in columns}
         for name, plain in names.items():
             if name != plain and plain in columns:
                 names[name] = name_beside(plain, set(names.values()))
         return {names[name]: column for name, column in columns.items()}
 
+    def _table(self, columns: dict[str, Column], blank: float | bool) -> pd.DataFrame:
+        table = np.full((len(self._columns), len(self._index)), blank)
+        for row, name in zip(table, self._columns, strict=True):
+            if name in columns:
+                steps, values, _ = columns[name]
+                row[self._index.searchsorted(steps)] = True if blank is False else values
+        return pd.DataFrame(table.T, self._index, list(self._columns), copy=False)
+
     @cached_property
     def scalars(self) -> pd.DataFrame:
         """One row a step, one column a metric."""
-        table = np.full((len(self._rows), len(self._columns)), np.nan)
-        for column, (positions, values) in enumerate(self._columns.values()):
-            table[positions, column] = values
-        return pd.DataFrame(table, self._index, list(self._columns))
+        return self._table(self._columns, np.nan)
 
     @cached_property
     def measured(self) -> pd.DataFrame:
         """Like `scalars`, and True where a value was measured, be it NaN."""
-        table = np.zeros((len(self._rows), len(self._columns)), bool)
-        for column, (positions, _) in enumerate(self._columns.values()):
-            table[positions, column] = True
-        return pd.DataFrame(table, self._index, list(self._columns))
+        return self._table(self._columns, False)
 
     @cached_property
     def estimated(self) -> pd.DataFrame:
         """Like `scalars`, and True where a value is stochastic, unconverged or partial."""
-        table = np.zeros((len(self._rows), len(self._columns)), bool)
-        columns = {name: column for column, name in enumerate(self._columns)}
-        for position, row in enumerate(self._rows.values()):
-            for name in row.estimates:
-                if name in columns:
-                    table[position, columns[name]] = True
-        return pd.DataFrame(table, self._index, list(self._columns))
+        return self._table(
+            {n: joined(each) for n, each in self._pieces("estimates").items()}, False
+        )
 
     def series(self, metric: str) -> pd.Series:
         """One metric on the steps where it was measured; empty if it never was."""
-        positions, values = self._columns.get(metric, ([], []))
-        return pd.Series(values, self._index[positions], dtype=float, name=metric)
+        steps, values, _ = self._columns.get(metric, Column(np.empty(0), np.empty(0)))
+        return pd.Series(values, _index(steps), dtype=float, name=metric, copy=True)
 
     @cached_property
     def layer_metrics(self) -> list[str]:
         """The metrics that `per_layer` has."""
-        return list({metric: None for row in self._rows.values() for metric in row.layers})
+        return list(self._pieces("layers"))
 
     def per_layer(self, metric: str) -> pd.DataFrame:
         """The steps where `metric` was measured, by parameter or module in model order."""
@@ -126,51 +101,15 @@ class Run:
                 f"It has: {', '.join(self.layer_metrics) or 'none'}."
             )
         if metric not in self._per_layer:
-            self._per_layer[metric] = self._layer_frame(metric)
+            order = [*self.info["parameters"], *self.info["modules"]]
+            steps, values, names = joined(self._pieces("layers")[metric], order)
+            self._per_layer[metric] = pd.DataFrame(values, _index(steps), list(names), copy=False)
         return self._per_layer[metric]
-
-    def _layer_frame(self, metric: str) -> pd.DataFrame:
-        found = {
-            step: row.layers[metric] for step, row in self._rows.items() if metric in row.layers
-        }
-        order = [*self.info["parameters"], *self.info["modules"]]
-        # Lines share their name tables, and hashing a long tuple for each would be slow.
-        tables = {id(layers.names): layers.names for layers in found.values()}
-        every = dict.fromkeys([*order, *(name for names in tables.values() for name in names)])
-        columns = {name: column for column, name in enumerate(every)}
-        places = {key: np.array([columns[n] for n in names], int) for key, names in tables.items()}
-        seen = np.zeros(len(columns), bool)
-        for layers in found.values():
-            place = places[id(layers.names)][: len(layers.values)]
-            seen[place if layers.measured is None else place[layers.measured]] = True
-        # Columns that were never measured all go to one spare column at the end.
-        target = np.where(seen, np.cumsum(seen) - 1, seen.sum())
-        places = {key: target[place] for key, place in places.items()}
-        table = np.full((len(found), seen.sum() + 1), np.nan)
-        for position, layers in enumerate(found.values()):
-            table[position, places[id(layers.names)][: len(layers.values)]] = layers.values
-        names = [name for name, column in columns.items() if seen[column]]
-        index = pd.Index(list(found), name="step", dtype="int64")
-        return pd.DataFrame(table[:, :-1], index, names, copy=False)
 
     @cached_property
     def examples(self) -> pd.DataFrame:
         """One row an example: `step`, `index`, `id`, then metrics."""
-        found = {step: row.examples for step, row in self._rows.items() if row.examples}
-        names = ["id", *(name for columns in found.values() for name in columns)]
-        table: dict[str, list[Any]] = {name: [] for name in ("step", "index", *names)}
-        for step, columns in found.items():
-            count = len(next(iter(columns.values())))
-            filled = {**columns, "step": [step] * count, "index": list(range(count))}
-            for name, column in table.items():
-                column += filled.get(name) or [None] * count
-        types = {"step": "int64", "index": "int64", "id": object, "text": object, "group": object}
-        return pd.DataFrame(
-            {
-                name: pd.Series(column, dtype=types.get(name, float))
-                for name, column in table.items()
-            }
-        )
+        return example_frame(self._stretches)
 
     @cached_property
     def events(self) -> pd.DataFrame:
@@ -205,19 +144,23 @@ class Run:
 
     def arrays(self, metric: str) -> dict[int, dict[str, np.ndarray]]:
         """Array-valued readings by step, such as a histogram's `counts` and `edges`."""
+        found = {s: p for each in self._stretches for s, p in each.arrays.get(metric, {}).items()}
         return {
             step: {
                 part: values.astype(np.int64) if part == "counts" else values
-                for part, values in row.arrays[metric].items()
+                for part, values in found[step].items()
             }
-            for step, row in self._rows.items()
-            if metric in row.arrays
+            for step in sorted(found)
         }
 
     def __repr__(self) -> str:
-        return f"<Run {self.name!r}: {len(self._rows)} steps, {len(self._columns)} metrics>"
+        return f"<Run {self.name!r}: {len(self._index)} steps, {len(self._columns)} metrics>"
 
     def _repr_html_(self) -> str:
         from ..dashboard.report import run_summary_html
 
         return run_summary_html(self)
+
+
+def _index(steps: np.ndarray) -> pd.Index:
+    return pd.Index(steps, name="step", dtype="int64")

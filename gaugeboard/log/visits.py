@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,11 +15,13 @@ import pandas as pd
 from ..errors import LogError
 from .folders import VISITS_FILE
 from .format import MAX_STEP
+from .packing import Part, load_part
 from .reader import lines_of
 
 Task = Literal["classification", "generation", "tagging", "pairs", "other"]
 Whole = Annotated[int, msgspec.Meta(ge=-MAX_STEP, lt=MAX_STEP)]
 
+_SHARED = ("task", "classes", "class_names", "has_prompts")
 _NUMBERS = ("loss", "late_loss", "margin")
 _WHOLE_NUMBERS = ("tokens", "input", "label", "preferred", "nonfinite_input")
 
@@ -26,8 +29,10 @@ _WHOLE_NUMBERS = ("tokens", "input", "label", "preferred", "nonfinite_input")
 class Line(msgspec.Struct, omit_defaults=True):
     """Each list is empty, or has an entry for each example. None is a number that is not finite."""
 
-    type: Literal["visits", "resume"]
-    step: Whole
+    type: Literal["visits", "resume", "packed"]
+    step: Whole = -1  # a packed line has none
+    file: str = ""
+    crc32: int = 0
     task: Task = "other"
     classes: Whole = 0
     class_names: list[str] = []
@@ -67,7 +72,8 @@ class _Columns:
     def add(self, line: Line) -> None:
         size = len(line.id)
         given = {name: getattr(line, name) for name in (*_NUMBERS, *_WHOLE_NUMBERS)}
-        if not (line.loss and line.tokens) or any(len(v) not in (0, size) for v in given.values()):
+        is_whole = line.loss and line.tokens and line.step >= 0
+        if not is_whole or any(len(values) not in (0, size) for values in given.values()):
             raise ValueError("its columns are not of one length")
         for name in _NUMBERS:
             values = given[name] or [math.nan] * size
@@ -76,17 +82,48 @@ class _Columns:
         for name in _WHOLE_NUMBERS:
             self.columns[name].fromlist(given[name] or [-1] * size)
         self.columns["step"].fromlist([line.step] * size)
-        places = self.places
-        self.columns["example"].fromlist([places.setdefault(i, len(places)) for i in line.id])
-        found = self.found
+        self.columns["example"].fromlist(self._placed(line))
+
+    def add_packed(self, line: Line, arrays: dict[str, np.ndarray]) -> None:
+        """`line` has each id once."""
+        arrays["example"] = np.array(self._placed(line), np.int64)[arrays["example"]]
+        for name, column in self.columns.items():
+            column.frombytes(arrays[name].astype(column.typecode).tobytes())
+
+    def _placed(self, line: Line) -> list[int]:
+        places, found = self.places, self.found
         found.task, found.classes = line.task, line.classes
         found.class_names = line.class_names or found.class_names
         found.has_prompts |= line.has_prompts
+        return [places.setdefault(i, len(places)) for i in line.id]
 
     def supersede(self, step: int) -> None:
         kept = int(np.searchsorted(np.array(self.columns["step"]), step))
         for column in self.columns.values():
             del column[kept:]
+
+
+class VisitPacker:
+    def __init__(self) -> None:
+        self._by_task: dict[str, _Columns] = defaultdict(_Columns)
+        self._decoder = msgspec.json.Decoder(Line)
+
+    def take(self, text: bytes) -> bool:
+        with suppress(ValueError, RecursionError):
+            if (line := self._decoder.decode(text)).type == "visits":
+                self._by_task[line.task].add(line)
+                return True
+        return False
+
+    def part(self) -> Part:
+        part = Part([], [])
+        for columns in self._by_task.values():
+            shared = {name: getattr(columns.found, name) for name in _SHARED}
+            places = {name: len(part.arrays) + i for i, name in enumerate(columns.columns)}
+            part.about.append([{"type": "visits", **shared, "id": list(columns.places)}, places])
+            part.arrays.extend(map(np.asarray, columns.columns.values()))
+        self._by_task.clear()
+        return part
 
 
 def read_visits(folder: Path) -> Visits:
@@ -98,12 +135,22 @@ def read_visits(folder: Path) -> Visits:
             try:
                 if (line := decoder.decode(text)).type == "visits":
                     by_task[line.task].add(line)
+                elif line.type == "packed":
+                    _unpack(load_part(folder, line.file, line.crc32), by_task)
+                elif line.step < 0:
+                    raise ValueError("it has no step")
                 for columns in by_task.values() if line.type == "resume" else ():
                     columns.supersede(line.step)
-            except (ValueError, RecursionError):
+            except (ValueError, TypeError, LookupError, RecursionError):
                 damaged += 1
     except OSError as error:
         raise LogError(f"Cannot read {path}: {error.strerror}.") from None
     read = max(by_task.values(), key=lambda each: len(each.columns["step"]))
     table = pd.DataFrame({name: np.asarray(c) for name, c in read.columns.items()}, copy=False)
     return replace(read.found, table=table, ids=list(read.places), damaged=damaged)
+
+
+def _unpack(part: Part, by_task: dict[str, _Columns]) -> None:
+    for fields, places in part.about:
+        line = msgspec.convert(fields, Line)
+        by_task[line.task].add_packed(line, {name: part.arrays[i] for name, i in places.items()})

@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections import deque
+from collections import Counter, deque
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,25 @@ import filelock
 import orjson
 
 from ..errors import LogError, UsageError, warn
+from . import packing
 from .facts import Fact, Settings
-from .folders import HEADER_FILE, INCIDENTS_DIR, STEPS_FILE, VISITS_FILE, WORST_ROWS_FILE, holds_log
+from .folders import (
+    HEADER_FILE,
+    INCIDENTS_DIR,
+    PARTS_DIR,
+    STEPS_FILE,
+    VISITS_FILE,
+    WORST_ROWS_FILE,
+    holds_log,
+)
 from .format import NAME_TABLES, fact_line, settings_in, strict
-from .reader import assemble, read_header
+from .reader import StepPacker, assemble, lines_of, read_header
+from .visits import VisitPacker
 from .worst_rows import WorstRows
 
 BACKLOG_BYTES = 16 * 2**20
 _LOCK_FILE = ".lock"
+_CONTENTS = (INCIDENTS_DIR, PARTS_DIR, VISITS_FILE, WORST_ROWS_FILE, STEPS_FILE, HEADER_FILE)
 
 
 def _lock_of(folder: Path) -> filelock.BaseFileLock:
@@ -60,6 +71,7 @@ class Writer:
         self.header = header
         self._backlog: deque[tuple[str, bytes]] = deque()  # each line, after its file's name
         self._backlog_bytes = 0
+        self._unpacked: Counter[str] = Counter()  # bytes, by file
         self._header_stale = True
         self._trouble: str | None = None
         self._dropped = 0
@@ -126,7 +138,7 @@ class Writer:
         old, lock = self._lock, _lock_of(folder.absolute())
         if old.is_locked:
             lock.acquire()
-        for name in (INCIDENTS_DIR, VISITS_FILE, WORST_ROWS_FILE, STEPS_FILE, HEADER_FILE):
+        for name in _CONTENTS:
             if (self.folder / name).exists():
                 shutil.move(self.folder / name, folder / name)
         old.release()
@@ -137,6 +149,15 @@ class Writer:
         self._step = line["step"]
         self._queue(line)
         self._flush()
+        for name, size in self._unpacked.items():
+            if size > packing.PACK_BYTES and not self._trouble:
+                self._pack(name)
+
+    def _pack(self, name: str) -> None:
+        self._unpacked[name], path = 0, self.folder / name
+        packer = VisitPacker() if name == VISITS_FILE else StepPacker(self.header)
+        with suppress(OSError, MemoryError, LogError):  # the lines stay, for the next time
+            packing.pack(path, lines_of(path), packer)
 
     def write_visits(self, line: dict[str, Any]) -> None:
         """It goes out with the step's own line."""
@@ -209,6 +230,7 @@ class Writer:
             while self._backlog and self._backlog[0][0] == name:
                 file.write(self._backlog[0][1])
                 file.flush()
+                self._unpacked[name] += len(self._backlog[0][1])
                 self._backlog_bytes -= len(self._backlog.popleft()[1])
 
     def _note(self, message: str) -> None:

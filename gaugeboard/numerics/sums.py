@@ -10,8 +10,11 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from ..stopwatch import WAITING
+
 _RUN = 4096
 _BLOCK = 256 * _RUN
+FOLD = 4093  # a prime, so that a matrix's rows, which may be alike, do not line up
 
 
 def wide(tensor: Tensor) -> Tensor:
@@ -54,14 +57,50 @@ def dots(rows: Tensor, vector: Tensor) -> Tensor:
     return torch.stack([wide(block @ part) for block, part in blocks]).sum(0)
 
 
+def folded(vector: Tensor) -> Tensor:
+    """At most `FOLD` sums with random signs. They are linear in the vector, and their squared
+    norm is the vector's to about 2%."""
+    if len(vector) <= FOLD:
+        return vector.clone()
+    rows, rest = divmod(len(vector), FOLD)
+    sums = _signs(rows, vector.dtype, vector.device) @ vector[: rows * FOLD].view(rows, FOLD)
+    sums[:rest] += vector[rows * FOLD :]
+    return sums
+
+
+def add_unfolded(vector: Tensor, sums: Tensor, weight: float) -> None:
+    """Adds `weight` times about the shortest vector of which `sums` is the fold."""
+    if len(vector) <= FOLD:
+        vector.add_(sums, alpha=weight)
+        return
+    rows = len(vector) // FOLD
+    signs = _signs(rows, vector.dtype, vector.device)
+    vector[: rows * FOLD].view(rows, FOLD).addr_(signs, sums, alpha=weight / rows)
+
+
+@cache
+def _signs(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    drawn = torch.randint(2, (count,), generator=torch.Generator().manual_seed(0), device="cpu")
+    return (2 * drawn - 1).to(device, dtype)
+
+
+def _fetched(tensor: Tensor) -> Tensor:
+    if tensor.is_cpu:
+        return tensor
+    with WAITING:
+        return tensor.cpu()
+
+
 def to_host(tensors: Sequence[Tensor]) -> Tensor:
     """Equal-shaped tensors, stacked in float64 on the CPU, with one transfer for each device."""
     if not tensors:
         return torch.zeros(0, dtype=torch.float64)
+    if len(devices := {tensor.device for tensor in tensors}) == 1:
+        return _fetched(torch.stack(list(tensors))).double()
     result = torch.empty(len(tensors), *tensors[0].shape, dtype=torch.float64)
-    for device in {tensor.device for tensor in tensors}:
+    for device in devices:
         there = [i for i, tensor in enumerate(tensors) if tensor.device == device]
-        result[there] = torch.stack([tensors[i] for i in there]).cpu().double()
+        result[there] = to_host([tensors[i] for i in there])
     return result
 
 
@@ -71,10 +110,13 @@ def all_to_host(tensors: Sequence[Tensor]) -> list[Tensor]:
     for device in {tensor.device for tensor in tensors if tensor.device.type != "cpu"}:
         there = [i for i, tensor in enumerate(tensors) if tensor.device == device]
         parts = [tensors[i].reshape(-1).contiguous().view(torch.uint8) for i in there]
-        for i, part in zip(there, torch.cat(parts).cpu().split(list(map(len, parts))), strict=True):
+        fetched = _fetched(torch.cat(parts)).split(list(map(len, parts)))
+        for i, part in zip(there, fetched, strict=True):
             result[i] = part.clone().view(tensors[i].dtype).view(tensors[i].shape)
     return result
 
 
 def floats(tensors: dict[str, Tensor]) -> dict[str, float]:
+    if not tensors:
+        return {}
     return dict(zip(tensors, to_host(list(tensors.values())).tolist(), strict=True))

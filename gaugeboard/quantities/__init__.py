@@ -6,7 +6,8 @@ from ..step.readings import Reading, Readings
 from ..step.view import Step
 from .base import Quantity, logarithmic
 from .checks import Checks
-from .curvature import AdaptiveSharpness, HessianEigenvalues, HessianTrace, TICDiag, TICTrace
+from .critical_rate import CriticalRate
+from .eigenvalues import AdaptiveSharpness, HessianEigenvalues
 from .examples import Clipping, ExampleGradients
 from .experts import ExpertBalance
 from .health import ActivationRange, AttentionHealth, GradUnderflow, OutputLogits, TensorStats
@@ -20,12 +21,13 @@ from .noise import (
     GradVariance,
     InnerTest,
     MeanGSNR,
-    NoiseScale,
     NormTest,
     OrthoTest,
 )
+from .noise_scale import NoiseScale
 from .presets import preset, preset_members
 from .steps import AdamState, Alpha, Distance, ParamNorm, UpdateSize
+from .traces import HessianTrace, TICDiag, TICTrace
 
 __all__ = [
     "ActivationRange",
@@ -36,6 +38,7 @@ __all__ = [
     "CABS",
     "Checks",
     "Clipping",
+    "CriticalRate",
     "Distance",
     "EarlyStopping",
     "ExampleGradients",

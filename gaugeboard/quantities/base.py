@@ -60,6 +60,10 @@ class Quantity(Observer):
 
     every: Schedule = 1
     offset: int = 0
+    # What a time budget needs to know.
+    is_cheap = False  # it is never passed over
+    cost: float | None = None  # in plain steps, for one that has to be saved up for
+    takes_two_steps = False
     absent_if: str | None = "it returned no value"  # for the event, when it has no reading
 
     def __init__(self, every: Schedule = 1, *, offset: int = 0) -> None:

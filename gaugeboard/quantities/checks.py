@@ -12,6 +12,7 @@ class Checks(Quantity):
     keep schedules of their own."""
 
     needs = frozenset({Need.CHECKS})
+    is_cheap = True
 
     def why_absent(self, step: Step) -> None:
         return None

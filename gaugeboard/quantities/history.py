@@ -33,6 +33,7 @@ class ExampleHistory(Quantity):
     text of the worst. `gaugeboard.suspects` reads that."""
 
     needs = frozenset({Need.HISTORY})
+    is_cheap = True
 
     def __init__(self) -> None:
         super().__init__()

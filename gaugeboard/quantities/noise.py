@@ -2,12 +2,10 @@
 
 import math
 
-import torch
 from torch import Tensor
 
 from .. import metrics
 from ..arguments import require_positive
-from ..errors import UsageError
 from ..step.needs import Need
 from ..step.readings import Reading, Readings
 from ..step.view import Step
@@ -20,12 +18,13 @@ class GradNorm(Quantity):
     """‖g‖."""
 
     needs = frozenset({Need.GRAD_NORM})
+    is_cheap = True
 
     def measure(self, step: Step) -> Readings:
         return {metrics.GRAD_NORM: norms(step.grad_sq_norms)}
 
 
-class _OfSeveral(Quantity):
+class OfSeveral(Quantity):
     """Missing for a batch of one."""
 
     needs = frozenset({Need.EXAMPLE_NORMS})
@@ -46,7 +45,7 @@ class _OfSeveral(Quantity):
 
 
 @in_presets(standard=10, full=1)
-class GradVariance(_OfSeveral):
+class GradVariance(OfSeveral):
     """tr Σ = Σ‖g_n − g‖² / (B−1)."""
 
     def of_several(self, step: Step, size: int) -> Readings:
@@ -56,7 +55,7 @@ class GradVariance(_OfSeveral):
 
 
 @in_presets(standard=10, full=1)
-class GradSNR(_OfSeveral):
+class GradSNR(OfSeveral):
     """‖g‖² / tr Σ."""
 
     def of_several(self, step: Step, size: int) -> Readings:
@@ -71,41 +70,7 @@ class GradSNR(_OfSeveral):
         }
 
 
-@in_presets(standard=10, full=1)
-class NoiseScale(_OfSeveral):
-    """tr Σ / (‖g‖² − tr Σ / B), the largest batch size that pays (McCandlish et al. 2018).
-
-    Numerator and denominator are moving averages that keep `decay` of their past.
-    """
-
-    absent_if = "the gradient cannot yet be told from its noise"
-
-    def __init__(self, every: Schedule = 1, *, decay: float = 0.9, offset: int = 0) -> None:
-        super().__init__(every, offset=offset)
-        if not 0 <= decay < 1:
-            raise UsageError(f"decay is {decay!r}. Pass a number from 0 up to, but not, 1.")
-        self.decay = decay
-        self._averages = torch.zeros(2, dtype=torch.float64)
-
-    def of_several(self, step: Step, size: int) -> Readings:
-        noise = step.sample.spread * size / (size - 1)
-        signal = step.sample.grad_sq_norm - noise / size
-        if not math.isfinite(noise + signal):
-            return {metrics.NOISE_SCALE: math.nan}  # and the averages are spared
-        self._averages = self._averages.lerp(
-            self._averages.new_tensor([noise, signal]), 1 - self.decay
-        )
-        noise, signal = self._averages.tolist()
-        return {metrics.NOISE_SCALE: ratio(noise, max(signal, 0))}
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return {"averages": self._averages}
-
-    def load_state_dict(self, state: dict[str, Tensor]) -> None:
-        self._averages = state["averages"]
-
-
-class _Elementwise(_OfSeveral):
+class _Elementwise(OfSeveral):
     """Without `eps`, coordinates of zero variance are left out."""
 
     needs = frozenset({Need.GSNR})
@@ -144,7 +109,7 @@ class EarlyStopping(_Elementwise):
 
 
 @in_presets(standard=10, full=1)
-class NormTest(_OfSeveral):
+class NormTest(OfSeveral):
     """√((S/‖g‖² − 1) / (B−1)): the noise's radius relative to ‖g‖ (Byrd et al. 2012)."""
 
     def of_several(self, step: Step, size: int) -> Readings:
@@ -152,7 +117,7 @@ class NormTest(_OfSeveral):
         return {metrics.NORM_TEST: square and math.sqrt(square)}
 
 
-class _DirectionTest(_OfSeveral):
+class _DirectionTest(OfSeveral):
     needs = frozenset({Need.EXAMPLE_DOTS})
     metric: str
 
@@ -193,7 +158,7 @@ class OrthoTest(_DirectionTest):
 
 
 @in_presets(full=1)
-class CABS(_OfSeveral):
+class CABS(OfSeveral):
     """lr · (S − ‖g‖²) / L: the batch size that suits this learning rate (Balles et al. 2017)."""
 
     absent_if = "there is no learning rate, or the loss is zero"

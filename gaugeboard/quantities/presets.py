@@ -31,7 +31,7 @@ def in_presets(**presets: int | dict[str, Any]) -> Callable[[Q], Q]:
 
 def _place(gauge: type[Quantity]) -> tuple[bool, int, int]:
     """Curvature comes last, so that `preset("standard")[:-1]` drops it."""
-    family = gauge.__module__.rpartition(".")[2]
+    family = gauge.__module__.rpartition(".")[2].removesuffix("_scale")
     return (
         Need.HESSIAN in gauge.needs,
         min(map(PRESETS.index, _MEMBERS[gauge])),

@@ -26,6 +26,7 @@ class ParamNorm(Quantity):
     """‖θ_t‖ over the trainable parameters."""
 
     needs = frozenset({Need.WEIGHTS})
+    is_cheap = True
 
     def measure(self, step: Step) -> Readings:
         return {metrics.PARAM_NORM: norms(step.sq_norms(step.parameters))}
@@ -80,9 +81,9 @@ class UpdateSize(_KeepsWeights):
 
     absent_if = "no update followed"
 
-    def measure(self, step: Step) -> Readings:
+    def after_measure(self, step: Step) -> None:
+        """By now curvature has given its memory back."""
         step.update.start(self.device)
-        return {}
 
     def after_update(self, step: Step) -> Readings:
         moves = _moves(step)
@@ -130,6 +131,7 @@ class Alpha(_KeepsWeights):
     """
 
     needs = frozenset({Need.REPLAY, Need.WEIGHTS})
+    takes_two_steps = True
     _line: _Line | None = None
     absent_if = "it takes two steps in a row, with an update and examples that differ"
 

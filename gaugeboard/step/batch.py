@@ -14,7 +14,7 @@ from ..capture.replay import Replay
 from ..capture.rounding import in_half_precision, rounding
 from ..capture.watchers import Watcher, runs_in_fp16
 from ..errors import Unavailable
-from ..numerics.sums import floats, wide
+from ..numerics.sums import all_to_host
 from .block import Block
 
 W = TypeVar("W", bound=Watcher)
@@ -106,12 +106,10 @@ class Batch:
         return Totals(loss, mean, sum(sizes) if all(sizes) else None, tokens, rows[0]["factor"])
 
     def _block_totals(self, block: Block) -> dict[str, Any]:
-        assert block.backward.factor is not None
-        row: dict[str, Any] = floats(
-            {"loss": wide(block.loss), "factor": wide(block.backward.factor)}
-        )
-        if block.token_losses is not None:
-            row["sums"], row["counts"] = block.token_losses.sums_and_counts().tolist()
+        loss, factor, *each = all_to_host(block.totals)
+        row: dict[str, Any] = {"loss": float(loss), "factor": float(factor)}
+        if each:
+            row["sums"], row["counts"] = each[0].tolist()
         if block.mean_divisor is not None:
             row["mean"] = row["loss"] * block.mean_divisor
         size = 0 if block.repeats_examples else block.size  # then the total is not known

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Any
 
 from torch import Tensor
@@ -224,6 +225,13 @@ class Block:
         self.reducer.release()
         if not self.seems_last:
             self.lighten(request)
+
+    @cached_property
+    def totals(self) -> list[Tensor]:
+        """After the backward pass: the loss, its factor, and each example's sum and count."""
+        assert self.backward.factor is not None
+        each = [] if self.token_losses is None else [self.token_losses.sums_and_counts()]
+        return [self.loss, self.backward.factor, *each]
 
     def lighten(self, request: Request) -> None:
         replays = {Need.REPLAY, Need.EXAMPLE_DOTS, Need.UNDERFLOW}

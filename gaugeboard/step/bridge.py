@@ -19,9 +19,12 @@ from ..capture.ranks import Ranks
 from ..capture.replay import Replay
 from ..capture.torch_private.autograd import is_python_function
 from ..errors import Unavailable
+from ..numerics.sums import sq_norm
+from .block import Block
 from .hessian import NEEDS_CLOSURE, Hessian
-from .objective import through_results
+from .objective import scaled, through_results
 from .parts import first_examples
+from .slices import slices_of
 
 
 class _OuterLoss:
@@ -65,9 +68,10 @@ class _Curvature(torch.autograd.Function):
 
 
 def bridged_hessian(
-    loss: Tensor, backward: Backward, capture: Capture, ranks: Ranks, max_examples: int | None
+    loss: Tensor, block: Block, capture: Capture, ranks: Ranks, max_examples: int | None
 ) -> Hessian:
     """Before the user's backward pass frees the graph."""
+    backward = block.backward
     if (obstacle := _obstacle(loss, backward, capture)) is not None:
         raise Unavailable(f"{obstacle}. {NEEDS_CLOSURE}")
     (forward,) = backward.forwards
@@ -79,9 +83,20 @@ def bridged_hessian(
     outer = _OuterLoss(loss, [marks[position] for position in sorted(marks)])
     replay = Replay(capture, float32=True, twice_differentiable=True)
     by_row = all(s[:1] in ((), (forward.rows,)) for s in backward.result_shapes[forward].values())
-    part = first_examples(backward, forward, max_examples) if by_row else None
-    terms: list[Any] = [partial(through_results, replay, backward, part, forward, outer)]
-    used = None if part is None else part.count
+    part = first_examples(backward, forward, max_examples if by_row else None)
+    through = partial(through_results, replay, backward, forward)
+    used = None if part.forward is forward else len(part.examples)
+    share = 1.0 if used is None else block.size / used
+    slices = None
+    if by_row and max_examples is not None:  # an example's loss is then taken to be its own
+        slices = slices_of(
+            part, block, forward, replay, partial(through, sq_norm), may_estimate=True
+        )
+    if slices is None or any(weight != 1 for _, weight in slices.weighted):
+        pieces, exact = [part], True
+    else:
+        pieces, exact = [piece for piece, _ in slices.weighted], False
+    terms: list[Any] = [partial(scaled, partial(through, outer), p, share, exact) for p in pieces]
     return Hessian(replay.trainable, terms, replay.active, ranks, used, replay.isolation)
 
 

@@ -1,7 +1,7 @@
 """The step's own gradient, whatever `.grad` held before it."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from math import inf, isclose
 
@@ -14,6 +14,7 @@ from ..capture.torch_private.distributed import shardings
 from ..errors import Unavailable
 from ..numerics.factors import working
 from ..numerics.sums import floats, sq_norm
+from ..stopwatch import OURS
 from .norms import Norms
 
 _CHANGED_IN_BLOCK = (
@@ -70,6 +71,7 @@ class StepGradient:
             self.stale = [name for name in self.stale if name not in cleared]
             self._before = {n: grad for n, grad in self._before.items() if n not in cleared}
 
+    @OURS.timed
     def _arrive(self, name: str, grad: Tensor | None) -> None:
         try:
             if grad is not None and name in self._summed:
@@ -119,14 +121,20 @@ class StepGradient:
             self._error = Unavailable(_CHANGED_BETWEEN)
         return False
 
-    def keep(self, whole: bool) -> None:
+    def keep(self, whole: bool, along: list[Tensor]) -> None:
         """Call after a block that may turn out to be the last, before anything is clipped."""
         try:
             tensors = self._read()
             copies = {name: tensor.clone() for name, tensor in tensors.items()} if whole else None
-            self._kept = self._norms.own_squared(tensors), copies
+            self._kept = self._norms.own_squared(tensors, along), copies
         except Exception as error:
             self._kept = error
+
+    def fetch(self, along: list[Tensor]) -> None:
+        """Call as the step ends. A failure is left for whoever reads the gradient."""
+        if self._kept is None:
+            with suppress(Unavailable):
+                self._kept = self._norms.own_squared(self.tensors, along), None
 
     def release(self) -> None:
         vars(self).pop("tensors", None)

@@ -11,6 +11,8 @@ from ..capture.isolation import Isolation
 from ..capture.ranks import Ranks
 from ..errors import Unavailable
 from ..numerics import free_memory
+from ..numerics.backprop import add_gradients, keeping_only_edges
+from ..progress import PROGRESS
 
 # Builds one part of the objective, and tells whether it has the value that it had in the step.
 Term = Callable[[], tuple[Tensor, bool]]
@@ -38,16 +40,17 @@ class Hessian:
         self.is_exact = True  # False once a replay has given another loss than the step's
         self._isolation = isolation
         self._like = next(iter(parameters.values()))
+        self.dtype = torch.promote_types(self._like.dtype, torch.float32)
         self._terms = terms
         self._loss: Tensor | None = None
-        self._gradients: list[Tensor | None] | None = None
+        self._gradients: dict[Tensor, Any] | None = None
+        self._products = 0
         self._passing: float | None = None  # the bytes that a product takes and gives back
 
     def zeros(self) -> Tensor:
-        dtype = torch.promote_types(self._like.dtype, torch.float32)
         if self._like.is_cpu:  # for this vector, its neighbour in a basis, and a product
-            free_memory.require_free(2 * self.length * dtype.itemsize + (self._passing or 0))
-        return self._like.new_zeros(self.length, dtype=dtype)
+            free_memory.require_free(2 * self.length * self.dtype.itemsize + (self._passing or 0))
+        return self._like.new_zeros(self.length, dtype=self.dtype)
 
     def generator(self, seed: int) -> torch.Generator:
         try:
@@ -91,13 +94,10 @@ class Hessian:
         return loss
 
     def add_gradient(self, total: Tensor, outputs: list[Any], seeds: list[Tensor]) -> None:
-        parameters = list(self.parameters.values())
-        grads = torch.autograd.grad(
-            outputs, parameters, seeds, retain_graph=True, allow_unused=True
-        )
-        for part, grad in zip(self.split(total).values(), grads, strict=True):
-            if grad is not None:
-                part += grad.to(part.device)
+        add_gradients(self._by_parameter(total), outputs, seeds)
+
+    def _by_parameter(self, vector: Tensor) -> dict[Tensor, Tensor]:
+        return dict(zip(self.parameters.values(), self.split(vector).values(), strict=True))
 
     @contextmanager
     def within_memory(self) -> Iterator[None]:
@@ -110,32 +110,37 @@ class Hessian:
         self._passing = max(0, free_memory.free_bytes() - ceiling.least_free)
 
     def product(self, vector: Tensor) -> Tensor:
-        total = self.zeros()
-        parameters = list(self.parameters.values())
+        return self.add_product(self.zeros(), vector)
+
+    def add_product(self, total: Tensor, vector: Tensor) -> Tensor:
+        """Adds to `total`, which must be the same on every rank."""
+        self._products += 1
+        parts = self._by_parameter(vector)
         with self.context(), self.within_memory():
             for loss in self.losses():
-                if self._gradients is None or not self._keeps_graph:
-                    with self._isolation.model_code():  # a checkpoint runs it again
-                        grads = torch.autograd.grad(
-                            loss, parameters, create_graph=True, allow_unused=True
-                        )
-                    self._gradients = list(grads)
-                pairs = [
-                    (grad, part.to(grad))
-                    for grad, part in zip(self._gradients, self.split(vector).values(), strict=True)
-                    if grad is not None and grad.requires_grad
-                ]
+                PROGRESS.note(f"Hessian product {self._products}")
+                slopes = self._gradients or self._differentiate(loss)
+                self._gradients = slopes if self._keeps_graph else None
                 try:
-                    if pairs:
-                        self.add_gradient(total, *map(list, zip(*pairs, strict=True)))
+                    if slopes:
+                        seeds = [parts[parameter].to(parameter) for parameter in slopes]
+                        self.add_gradient(total, list(slopes.values()), seeds)
                 except RuntimeError as error:
                     if "scaled_dot_product" not in str(error):
                         raise
                     raise Unavailable(
                         f"fused attention has no second derivative. {NEEDS_CLOSURE}"
                     ) from None
-        return (
-            total
-            if self.ranks.size == 1
-            else self.ranks.add("hessian", total).div_(self.ranks.size)
-        )
+                del loss, slopes  # before the next graph is built
+        if self.ranks.size > 1:
+            self.ranks.add("hessian", total).div_(self.ranks.size)
+        return total
+
+    def _differentiate(self, loss: Tensor) -> dict[Tensor, Any]:
+        """Each parameter's gradient, or only its place in the graph."""
+        parameters = list(self.parameters.values())
+        # A checkpoint runs the model's code again.
+        with keeping_only_edges(parameters) as edges, self._isolation.model_code():
+            grads = torch.autograd.grad(loss, parameters, create_graph=True, allow_unused=True)
+        pairs = zip(parameters, grads, strict=True)
+        return {p: grad for p, grad in pairs if grad is not None and grad.requires_grad} | edges

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..capture.model import WatchedModel
 from ..capture.ranks import Ranks, copies, local
-from ..numerics.sums import floats, sq_norm
+from ..numerics.sums import all_to_host, floats, sq_norm
 
 
 class Norms:
@@ -18,9 +18,15 @@ class Norms:
         """The squared norms of parameter-shaped tensors."""
         return self.over_shards(self.own_squared(tensors))
 
-    def own_squared(self, tensors: Mapping[str, Tensor]) -> dict[str, float]:
-        """Those of this rank's parts."""
-        values = floats({name: sq_norm(local(tensor)) for name, tensor in tensors.items()})
+    def own_squared(
+        self, tensors: Mapping[str, Tensor], along: list[Tensor] | None = None
+    ) -> dict[str, float]:
+        """Those of this rank's parts. What is in `along` comes to the host in the same wait."""
+        squares = [sq_norm(local(tensor)) for tensor in tensors.values()]
+        if along:
+            fetched = all_to_host([*along, *squares])
+            along[:], squares = fetched[: len(along)], fetched[len(along) :]
+        values = floats(dict(zip(tensors, squares, strict=True)))
         for name, value in values.items():
             if value == math.inf:  # perhaps only the squares overflowed float32
                 values[name] = float(local(tensors[name]).to_dense().cpu().double().square().sum())

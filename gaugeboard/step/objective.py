@@ -1,8 +1,9 @@
-"""Where the Hessian's objective comes from: a replay, or else the user's own graph."""
+"""The step's loss as a function of the weights: from a replay, or else the user's own graph."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -15,19 +16,38 @@ from ..capture.graph import kind, walk
 from ..capture.hooks import Capture
 from ..capture.isolation import Isolation
 from ..capture.model import WatchedModel
+from ..capture.outer_criterion import outer_criterion
 from ..capture.ranks import Ranks
 from ..capture.replay import Replay
 from ..capture.rounding import rounding
 from ..capture.torch_private.autograd import is_python_function
 from ..errors import Unavailable
+from .block import Block
 from .hessian import NEEDS_CLOSURE, Hessian, Term
 from .parts import Part, first_examples
+from .slices import PartLoss, is_large, slices_of
 
 _SAME_LOSS = 1e-4  # attention's math kernel rounds differently from the fused one
 
 
 def can_replay(backward: Backward) -> bool:
-    return backward.closure is not None or backward.returns_loss
+    return backward.closure is not None or backward.returns_loss or backward.criterion is not None
+
+
+def note_criterion(block: Block, capture: Capture) -> None:
+    """Call before the backward pass, which frees what a criterion has saved."""
+    backward, loss = block.backward, block.live_loss
+    if loss is not None and not can_replay(backward) and len(backward.forwards) == 1:
+        forward = backward.forwards[0]
+        if forward.rows and forward.rows == backward.size and not forward.upstream:
+            backward.criterion = outer_criterion(loss, capture.outputs, forward.rows)
+
+
+def is_better_replayed(backward: Backward, model: WatchedModel) -> bool:
+    """A small graph of the user's own is exact, and quicker."""
+    if backward.criterion is not None:
+        return is_large(backward.forwards[0], model)
+    return can_replay(backward)
 
 
 def live_hessian(loss: Tensor, backward: Backward, model: WatchedModel, ranks: Ranks) -> Hessian:
@@ -59,55 +79,88 @@ def _live_obstacle(loss: Tensor, backward: Backward) -> str | None:
 
 
 def replayed_hessian(
-    capture: Capture, backwards: list[Backward], unit: float, ranks: Ranks, max_examples: int | None
+    capture: Capture, blocks: list[Block], unit: float, ranks: Ranks, max_examples: int | None
 ) -> Hessian:
     """On a replay in float32, with the dropout of the step and attention's math kernel."""
     replay = Replay(capture, float32=True, twice_differentiable=True)
-    total = sum(backward.count or 1 for backward in backwards)
-    chosen: list[Backward] = []
-    for backward in filter(can_replay, backwards):
-        if not chosen or sum(b.count or 1 for b in (*chosen, backward)) <= (max_examples or total):
-            chosen.append(backward)
-    used = sum(backward.count or 1 for backward in chosen)
+    terms, used = replayed_terms(replay, blocks, unit, max_examples, in_slices=True)
+    return Hessian(replay.trainable, terms, replay.active, ranks, used, replay.isolation)
+
+
+def replayed_terms(
+    replay: Replay, blocks: list[Block], unit: float, max_examples: int | None, in_slices: bool
+) -> tuple[list[Term], int | None]:
+    """Terms that add up to this rank's loss, and their examples if those are only a part."""
+    total = sum(block.size or 1 for block in blocks)
+    chosen: list[Block] = []
+    for block in (block for block in blocks if can_replay(block.backward)):
+        if not chosen or sum(b.size or 1 for b in (*chosen, block)) <= (max_examples or total):
+            chosen.append(block)
+    used = sum(block.size or 1 for block in chosen)
     weight = total / used / unit
     terms: list[Term] = []
-    for backward in chosen:
-        if not backward.returns_loss:
+    for block in chosen:
+        backward = block.backward
+        if not backward.returns_loss and backward.criterion is None:
             terms.append(partial(_closure_loss, replay, backward, weight))
             continue
-        for forward, seeds in (backward.cotangents or {}).items():
+        for forward in backward.forwards if backward.criterion else backward.cotangents or {}:
             part = first_examples(backward, forward, max_examples)
-            used = used if part is None else part.count
-            if backward.has_fused_head:
-                slope = torch.cat([seeds[i].flatten() * weight for i in sorted(seeds)])
-                terms.append(
-                    partial(through_results, replay, backward, part, forward, partial(_dot, slope))
-                )
-                continue
-            share = 1.0 if part is None else _share_of_loss(replay, part, next(iter(seeds)))
-            own = forward if part is None else part.forward
-            terms.append(partial(_returned_loss, replay, own, seeds, weight * share))
-    return Hessian(
-        replay.trainable,
-        terms,
-        replay.active,
-        ranks,
-        used if used < total else None,
-        replay.isolation,
-    )
+            loss = _loss_function(replay, backward, forward)
+            share = 1.0
+            if part.forward is not forward:
+                used, share = len(part.examples), block.size / len(part.examples)
+                share = share if backward.has_fused_head or _is_a_sum(replay, loss, part) else 1.0
+            slices = in_slices and slices_of(
+                part, block, forward, replay, loss, max_examples is not None
+            )
+            exact = not slices or slices.same_dropout
+            for piece, factor in slices.weighted if slices else [(part, 1.0)]:
+                terms.append(partial(scaled, loss, piece, weight * share * factor, exact))
+            if slices and exact and part.forward is forward:
+                terms[-1] = _checked(terms[-1], replay, partial(loss, part))
+    return terms, used if used < total else None
 
 
-def _dot(slope: Tensor, results: Tensor) -> Tensor:
-    return results @ slope.to(results)
+def scaled(loss: PartLoss, part: Part, factor: float, exact: bool) -> tuple[Tensor, bool]:
+    value, same = loss(part)
+    return value * factor, same and exact
 
 
-def _returned_loss(
-    replay: Replay, forward: Forward, seeds: dict[int, Tensor], weight: float
-) -> tuple[Tensor, bool]:
+def _checked(term: Term, replay: Replay, whole: Term) -> Term:
+    """A slice has no recorded loss to be compared with, so the whole is."""
+    with replay.active(), torch.no_grad():
+        same = whole()[1]
+    return term if same else lambda: (term()[0], False)
+
+
+def _loss_function(replay: Replay, backward: Backward, forward: Forward) -> PartLoss:
+    """Gives a part's loss as it was backpropagated, and whether that was its value in the step."""
+    if backward.criterion is not None:
+        return partial(_criterion_loss, replay, backward, forward)
+    seeds = (backward.cotangents or {})[forward]
+    if not backward.has_fused_head:
+        return partial(_returned_loss, replay, seeds)
+    slope = torch.cat([seeds[i].flatten() for i in sorted(seeds)])
+    return partial(through_results, replay, backward, forward, lambda r: r @ slope.to(r))
+
+
+def _returned_loss(replay: Replay, seeds: dict[int, Tensor], part: Part) -> tuple[Tensor, bool]:
+    forward = part.forward
     results = replay.run(forward).results
-    parts = [results[i].sum() * (float(seed) * weight) for i, seed in seeds.items()]
+    parts = [results[i].sum() * float(seed) for i, seed in seeds.items()]
     same = all(_is_near(results[i], forward.scalars.get(i), replay, [forward]) for i in seeds)
     return torch.stack(parts).sum(), same
+
+
+def _criterion_loss(
+    replay: Replay, backward: Backward, forward: Forward, part: Part
+) -> tuple[Tensor, bool]:
+    assert backward.factor is not None
+    result = replay.run(part.forward).results[backward.criterion.position]
+    loss = backward.criterion(result, part.rows)
+    same = part.forward is not forward or _is_near(loss, backward.loss, replay, [forward])
+    return loss * float(backward.factor), same
 
 
 def _is_near(again: Tensor, first: Tensor | None, replay: Replay, forwards: list[Forward]) -> bool:
@@ -141,30 +194,31 @@ def _same(a: Tensor, b: Tensor | None) -> bool:
     return b is not None and a.shape == b.shape and torch.allclose(a, b.to(a), 0, 0, equal_nan=True)
 
 
-def _share_of_loss(replay: Replay, part: Part, position: int) -> float:
-    """What makes the loss of a part stand for the whole's. The model may return a sum or a mean."""
-    doubled = part.forward.on_rows(2 * list(range(part.forward.rows or 0)))
+def _is_a_sum(replay: Replay, loss: PartLoss, part: Part) -> bool:
+    """Whether the loss grows with the number of examples, where a mean would not."""
+    rows = list(range(part.forward.rows or 0))
+    doubled = replace(part, forward=part.forward.on_rows(2 * rows), rows=2 * part.rows)
     with replay.active(), torch.no_grad():
-        once, twice = (float(replay.run(f).results[position]) for f in (part.forward, doubled))
-    return part.share if abs(twice) > 1.5 * abs(once) else 1.0
+        once, twice = (float(loss(each)[0]) for each in (part, doubled))
+    return abs(twice) > 1.5 * abs(once)
 
 
 def through_results(
     replay: Replay,
     backward: Backward,
-    part: Part | None,
     forward: Forward,
     objective: Callable[[Tensor], Tensor],
+    part: Part,
 ) -> tuple[Tensor, bool]:
     """`objective` takes the results that the loss is made of, as one vector."""
-    results, shapes = (
-        replay.run(forward if part is None else part.forward).results,
-        backward.result_shapes[forward],
-    )
-    if part is not None:
-        whole = [part.as_of_the_whole(results[i], shapes[i]) for i in sorted(shapes)]
-        return objective(torch.cat([t.flatten() for t in whole])) * part.share, True
+    results, shapes = replay.run(part.forward).results, backward.result_shapes[forward]
     same = all(
-        _is_near(results[i], first, replay, [forward]) for i, first in forward.scalars.items()
+        _is_near(results[i], first, replay, [forward]) for i, first in part.forward.scalars.items()
     )
-    return objective(torch.cat([results[i].flatten() for i in sorted(shapes)])), same
+    share = len(part.examples) / (backward.count or 1) if part.forward is not forward else 1
+    # A scalar is a mean, which the caller's weight would count more than once.
+    whole = [
+        part.as_of_the_whole(results[i], shape) if shape else results[i] * share
+        for i, shape in sorted(shapes.items())
+    ]
+    return objective(torch.cat([t.flatten() for t in whole])), same

@@ -1,6 +1,6 @@
-"""The first few examples of a forward pass, which stand for all of them in curvature."""
+"""Some examples of a forward pass: the first few, which stand for all, or one slice of many."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,35 +10,54 @@ from ..capture.backward import Backward
 from ..capture.forward import Forward
 
 
-class Part(NamedTuple):
+@dataclass
+class Part:
     forward: Forward
-    count: int  # type: ignore[assignment]
-    share: float  # the whole's examples over these
+    examples: range
     rows: list[int]
+    start: int = 0  # its first position in a packed row
 
     def as_of_the_whole(self, result: Tensor, shape: torch.Size) -> Tensor:
-        """With zeros for the others. A scalar already stands for the whole, so it is not scaled."""
-        if not result.ndim:
-            return result / self.share
+        """With zeros for the others."""
+        if not result.ndim or result.shape == shape:
+            return result
         if result.ndim > 1:
-            result = F.pad(result.movedim(1, -1), (0, shape[1] - result.shape[1])).movedim(-1, 1)
+            padding = self.start, shape[1] - result.shape[1] - self.start
+            result = F.pad(result.movedim(1, -1), padding).movedim(-1, 1)
         rows = torch.tensor(self.rows, device=result.device)
         return result.new_zeros(shape).index_copy(0, rows, result)
 
+    def without_dropout(self) -> "Part":
+        modes = dict.fromkeys(self.forward.training, False)
+        return replace(self, forward=replace(self.forward, training=modes))
 
-def first_examples(backward: Backward, forward: Forward, most: int | None) -> Part | None:
-    """None if there are no more than that, or if they cannot be cut out."""
+
+def first_examples(backward: Backward, forward: Forward, most: int | None) -> Part:
+    """All of them if there are no more than that, or if they cannot be cut out."""
     units, size = backward.units, backward.count
-    if not most or most >= size or forward.rows != backward.size:
+    whole = Part(forward, range(size), list(range(forward.rows or 0)))
+    if not most or most >= size:
+        return whole
+    if units is not None and units.by_token:
+        most = min(most, int(units.owners[0].max()) + 1)
+    return cut_out(backward, forward, range(most)) or whole
+
+
+def cut_out(backward: Backward, forward: Forward, examples: range) -> Part | None:
+    units = backward.units
+    if not examples or forward.rows != backward.size or backward.criterion and _by_token(backward):
         return None
+    chosen = torch.zeros(backward.count, dtype=torch.bool, device="cpu")
+    chosen[examples.start : examples.stop] = True
+    places = backward.parts_of(chosen, forward).nonzero()
+    rows = places[:, 0].unique().tolist()
     if units is None or not units.by_token:
-        rows = backward.parts_of(torch.arange(size, device="cpu") < most, forward).nonzero()[:, 0]
-        return Part(forward.on_rows(rows.tolist()), most, size / most, rows.tolist())
-    if units.name != "document":
+        return Part(forward.on_rows(rows), examples, rows)
+    if units.name != "document" or len(rows) != 1:
         return None
-    first_row = units.owners[0]
-    count = min(most, int(first_row.max()) + 1)
-    if not count:
-        return None
-    end = int((first_row == count - 1).nonzero().max()) + 1
-    return Part(forward.on_first_tokens(end), count, size / count, [0])
+    start, end = int(places[:, 1].min()), int(places[:, 1].max()) + 1
+    return Part(forward.on_tokens(rows[0], slice(start, end)), examples, rows, start)
+
+
+def _by_token(backward: Backward) -> bool:
+    return backward.units is not None and backward.units.by_token

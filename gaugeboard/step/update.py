@@ -44,6 +44,10 @@ class Update:
             }
         return self._copies[device]
 
+    @property
+    def is_followed(self) -> bool:
+        return bool(self._copies)
+
     def before(self, optimizer: Any) -> None:
         distances = floats(self._distances(self._pending(optimizer)))
         for name in (name for name, distance in distances.items() if distance > 0):

@@ -45,6 +45,7 @@ class Step:
     readings: RecordBuilder  # what has been measured and not yet logged
     find_examples: Callable[[bool], Examples]  # True takes a replay, if none were due
     find_groups: Callable[[], Sample]
+    looks_wrong: bool = False  # to the flight recorder
     withheld: set[Need] = field(default_factory=set)  # cannot be met, and an event has said why
     heard_from: set[str] = field(default_factory=set)  # observers with a reading or a failure
     for_this_phase: dict[Hashable, Any] = field(default_factory=dict)

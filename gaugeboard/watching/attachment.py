@@ -1,8 +1,10 @@
 """All that an open board holds on to, and how it lets go."""
 
 import os
+import sys
 import weakref
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +20,7 @@ from ..quantities.history import Visits
 from ..quantities.identity import ExampleIds
 from ..step.events import EventLog
 from ..step.needs import Need
+from .budget import Budget
 from .cycle import StepCycle
 from .description import describe
 from .dispatch import Dispatcher
@@ -25,6 +28,7 @@ from .listeners import LiveDiagnosis
 from .log_folder import log_alone, open_log, warn_if_alone
 from .optimizer_calls import OptimizerCalls
 from .presence import OPEN_BOARDS, Ending
+from .schedule import Schedule
 
 
 @dataclass
@@ -38,6 +42,7 @@ class Options:
     scaler: Any = None
     strict: bool = False
     keep_text: bool = True
+    budget: float | None = None
 
 
 class Attachment:
@@ -75,12 +80,15 @@ class Attachment:
             observers.append(Visits(tokenizer))
         observers += [ExampleNames(tokenizer), self.diagnosis]
         self.dispatcher = Dispatcher(observers, events, ranks, options.strict)
+        budget = None if options.budget is None else Budget(options.budget, options.gauges)
+        self._schedule = Schedule(self.dispatcher, budget)
         self.cycle = StepCycle(
             capture,
             given,
             options.scaler,
             ranks,
             self.dispatcher,
+            self._schedule,
             lambda step: log_alone(events, header, step),
             calls,
         )
@@ -132,6 +140,7 @@ class Attachment:
         try:
             self.cycle.close(ending is Ending.TIDY, collected=ending is Ending.COLLECTED)
             events.step = self.latest_step
+            self._report_overhead(aloud=self._is_users and ending is not Ending.COLLECTED)
             events.fact(ObserverTimes(seconds=dict(self.dispatcher.seconds)))
             with self.dispatcher.guarded(self.diagnosis.name, together=False):
                 self.diagnosis.close(last_look=self._is_users and ending is not Ending.COLLECTED)
@@ -139,3 +148,11 @@ class Attachment:
             if events.writer is not None:
                 events.writer.close()
             self.ranks.close()
+
+    def _report_overhead(self, aloud: bool) -> None:
+        overhead = self._schedule.meter.total
+        if overhead.wall and self.events.writer is not None:
+            self.events.fact(overhead)
+            if aloud and sys.stderr is not None:
+                with suppress(OSError, ValueError):
+                    print(f"gaugeboard: {overhead.sentence}", file=sys.stderr)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import metrics
-from ..arguments import is_one_number, known_causes, require_count
+from ..arguments import is_one_number, known_causes, require_budget, require_count
 from ..capture.hooks import Capture
 from ..capture.model import WatchedModel
 from ..capture.ranks import ranks_of
@@ -43,6 +43,7 @@ class Board:
         flight_recorder: Sets what is saved of an incident.
         ignore: Causes that are not to be reported for this run, live or afterwards.
         keep_text: False keeps all text and token ids of your data out of the log.
+        budget: The share of the wall time, such as 0.05, to which costly gauges are spaced out.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Board:
         flight_recorder: FlightRecorder | None = None,
         ignore: str | Iterable[str] = (),
         keep_text: bool = True,
+        budget: float | None = None,
     ) -> None:
         if not isinstance(model, nn.Module):
             raise UsageError(f"model is a {type(model).__name__}. Pass a torch.nn.Module.")
@@ -75,6 +77,7 @@ class Board:
         options = Options(
             gauges, flight, known_causes(ignore), tokenizer, scaler, strict, keep_text
         )
+        options.budget = require_budget(budget)
         watched = WatchedModel(model)
         ranks = ranks_of(watched)
         attached = Attachment(Capture(watched), optimizers, ranks, log_dir, start_step, options)
@@ -197,8 +200,9 @@ class Board:
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         self._close(Ending.TIDY if error is None else Ending.EXCEPTION)
 
-    def __del__(self) -> None:
-        if getattr(self, "_attached", None) is not None and not sys.is_finalizing():
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        """At the very end, this module's names are gone."""
+        if not is_finalizing() and getattr(self, "_attached", None) is not None:
             self._close(Ending.COLLECTED)
 
     def _close(self, ending: Ending) -> None:

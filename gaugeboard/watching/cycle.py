@@ -18,12 +18,13 @@ from ..step.block import Block
 from ..step.needs import PER_EXAMPLE
 from ..step.observer import Phase
 from ..step.optimizers import group_rates, holds_any
-from . import schedule
+from ..stopwatch import OURS
 from .description import name_tables
 from .dispatch import Dispatcher
 from .obstacles import withhold_for_layout
 from .open_step import OpenStep
 from .optimizer_calls import OptimizerCalls
+from .schedule import Schedule, needs_of, prepare
 from .updates import PendingUpdate
 
 
@@ -37,6 +38,7 @@ class StepCycle:
         scaler: Any,
         ranks: Ranks,
         dispatcher: Dispatcher,
+        schedule: Schedule,
         on_parting: Callable[[int], None],
         calls: OptimizerCalls | None,
     ) -> None:
@@ -46,7 +48,7 @@ class StepCycle:
         self.steps_ended = self.blocks_entered = 0
         self.optimizers, self.scaler, self._ranks = optimizers, scaler, ranks
         self._dispatcher, self._events, self._on_parting = dispatcher, dispatcher.events, on_parting
-        self._capture, self._engine = capture, Engine(capture)
+        self._capture, self._engine, self._schedule = capture, Engine(capture), schedule
         self._open: OpenStep | None = None
         self._pending: PendingUpdate | None = None
         self._block: Block | None = None
@@ -100,9 +102,12 @@ class StepCycle:
             block.final, zero.is_deferring = None, True
         try:
             with block.hooks:
-                self._enter(loss, block)
+                self._schedule.meter.start()
+                with OURS:
+                    self._enter(loss, block)
                 yield
-            self._leave(block)
+            with OURS:
+                self._leave(block)
             if block.final:
                 self.end_step()
         except BaseException as error:
@@ -155,13 +160,13 @@ class StepCycle:
     # Steps
 
     def _prepare(self) -> None:
-        self._due = schedule.due_on(self.number, self._dispatcher)
-        schedule.prepare(self._capture, schedule.needs_of(self._due))
+        self._due = self._schedule.due_on(self.number)
+        prepare(self._capture, needs_of(self._due))
 
     def also_prepare(self, number: int) -> None:
         """The next forward pass may belong to this step, or else to step `number`."""
-        due = [*self._due, *schedule.due_on(number, self._dispatcher)]
-        schedule.prepare(self._capture, schedule.needs_of(due))
+        due = [*self._due, *self._schedule.due_on(number)]
+        prepare(self._capture, needs_of(due))
 
     def _begin(self, one_block: bool) -> None:
         with self._dispatcher.guarded("The step", together=False):
@@ -174,7 +179,7 @@ class StepCycle:
         self._agreed_on, self._is_retry = self.number, not first_try
         if first_try:
             with self._dispatcher.guarded("The schedule"):
-                self._due = schedule.agreed(self._due, self._dispatcher, self._ranks)
+                self._due = self._schedule.agreed(self._due, self._ranks)
         with self._dispatcher.guarded("The step", together=False):
             self._open = self._new_step(one_block)
         if first_try:
@@ -205,9 +210,12 @@ class StepCycle:
             one_block=one_block,
         )
 
+    @OURS.timed
     def end_step(self) -> None:
         """Measure and log the open step. Its last backward pass need not have known that it was."""
         if (step := self._open) is not None:
+            with self._dispatcher.guarded("The step", together=False):
+                step.fetch()
             self._dispatcher.emit(Phase.MEASURE, step.view)
             self._dispatcher.emit(Phase.AFTER_MEASURE, step.view)
             with self._dispatcher.guarded("Collecting events"):
@@ -219,6 +227,8 @@ class StepCycle:
             step.release()
             self._dispatcher.log(*step.view.readings.take())
             self._dispatcher.notify(Phase.END)
+            with self._dispatcher.guarded("The schedule", together=False):
+                self._schedule.step_ended(step.view)
         self.steps_ended += 1
         self.skip_to(self.number + 1)
 
@@ -278,6 +288,7 @@ class StepCycle:
             self._evaluating_again = True
             self._before_update(optimizer)
 
+    @OURS.timed
     def _before_update(self, optimizer: Any) -> None:
         if self._open is not None and self._open.view.batch.blocks[-1].final is None:
             self.end_step()
@@ -285,6 +296,7 @@ class StepCycle:
         if self._pending is not None:
             self._pending.before(optimizer)
 
+    @OURS.timed
     def optimizer_returned(self, optimizer: Any) -> None:
         self._evaluating_again = False
         if self._pending is not None and self._block is None:

@@ -1,15 +1,17 @@
 """Calls the observers, so that none can end the training or leave another rank waiting."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import lru_cache
+from time import perf_counter
 from typing import Any
 
 from ..capture.ambient import measuring
 from ..capture.ranks import Ranks
 from ..errors import Unavailable, UsageError
 from ..log.format import Record
+from ..progress import PROGRESS
 from ..step.events import EventLog
 from ..step.observer import Observer, Phase
 from ..step.view import Step
@@ -76,7 +78,8 @@ class Dispatcher:
 
         With `misuse`, the user's own arguments are being checked, and a `UsageError` is raised.
         """
-        start = time.perf_counter()
+        start = perf_counter()
+        PROGRESS.start(name)
         try:
             with self._ranks.section() if together else nullcontext():
                 yield
@@ -85,7 +88,8 @@ class Dispatcher:
                 raise
             self.failure(name, error)
         finally:
-            self.seconds[name] += time.perf_counter() - start
+            PROGRESS.stop()
+            self.seconds[name] += perf_counter() - start
 
     def failure(self, name: str, error: Exception) -> None:
         if self.strict:
@@ -99,6 +103,12 @@ class Dispatcher:
 
 def _subscribed(observers: Any, phase: Phase) -> list[tuple[Observer, Callable[..., Any]]]:
     """The observers that have a method of their own for this phase."""
-    default = getattr(Observer, phase.value)
-    methods = ((observer, getattr(observer, phase.value)) for observer in observers)
-    return [(o, m) for o, m in methods if callable(m) and getattr(m, "__func__", m) is not default]
+    name = phase.value
+    own = (o for o in observers if name in vars(o) or name in _phases_of(o.__class__))
+    return [(o, method) for o in own if callable(method := getattr(o, name))]
+
+
+@lru_cache(maxsize=256)
+def _phases_of(kind: type[Observer]) -> frozenset[str]:
+    names = (phase.value for phase in Phase)
+    return frozenset(n for n in names if getattr(kind, n) is not getattr(Observer, n))

@@ -1,10 +1,12 @@
 """Puts a step together from its parts, feeds it backward passes, and frees it."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from torch import Tensor
 
+from ..capture.ambient import measuring
 from ..capture.hooks import Capture
 from ..capture.ranks import Ranks
 from ..extensions.engine.routes import Engine
@@ -106,7 +108,17 @@ class OpenStep:
         block.finish(self._request, self._engine)
         if block.final is None and self.view.model.zero is None:
             is_read_later = not self._request.single_pass or block.groups is not None
-            gradient.keep(whole=bool(self._request.needs & PER_EXAMPLE) and is_read_later)
+            gradient.keep(bool(self._request.needs & PER_EXAMPLE) and is_read_later, block.totals)
+
+    def fetch(self) -> None:
+        """Bring what every step logs to the host, in one wait."""
+        blocks = self.view.batch.blocks
+        with measuring(self.view.model.devices):
+            totals = [tensor for block in blocks for tensor in block.totals]
+            self.view.gradient.fetch(totals)
+        fetched = iter(totals)
+        for block in blocks:
+            block.totals[:] = islice(fetched, len(block.totals))
 
     def release(self) -> None:
         """Drop what is as large as the model, keeping only what is read after the update."""

@@ -17,7 +17,8 @@ class PendingUpdate:
 
     def before(self, optimizer: Any) -> None:
         if not _among(optimizer, self.view.update.stepped):
-            self._follow(self.view.update.before, optimizer)
+            if self.view.update.is_followed:
+                self._follow(self.view.update.before, optimizer)
             self._emit(Phase.BEFORE_UPDATE, optimizer)
 
     def after(self, optimizer: Any) -> None:

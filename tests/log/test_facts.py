@@ -1,4 +1,4 @@
-"""Facts, the settings of each resumption, and the two format versions."""
+"""Facts, the settings of each resumption, and the format versions."""
 
 import json
 import math
@@ -70,7 +70,7 @@ def test_a_version_1_log_is_continued_and_keeps_its_settings():
     assert run.events.head(len(old.events)).equals(old.events)
     assert run.facts_of(Settings)[0] == old.facts_of(Settings)[0]
     assert old.settings_at(3).optimizer.groups == old.info["optimizer"]["groups"]
-    assert rate(run.settings_at(4)) == 0.25 and run.info["format_version"] == 2
+    assert rate(run.settings_at(4)) == 0.25 and run.info["format_version"] == 3
 
 
 def test_version_2_opens_whole():

@@ -185,6 +185,20 @@ def test_adaptive_sharpness_on_t5(tiny):
     assert found[0] == pytest.approx(expected, rel=1e-3)
 
 
+def test_a_token_seen_for_the_first_time_does_not_look_unstable():
+    model = nn.Sequential(nn.Embedding(6, 3), nn.Tanh(), nn.Linear(3, 4))
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3, (0.0, 0.99))
+    case = zoo.Case(model, {"x": torch.arange(4), "labels": torch.arange(4)}, zoo.cross_entropy)
+    case.loss().backward()
+    optimizer.step()
+    root = (torch.cat([p.grad.flatten() for p in model[2].parameters()]).abs() + 1e-8).rsqrt()
+    case.batch["x"] += 2
+    expected = torch.linalg.eigvalsh(root[:, None] * dense_hessian(case)[18:, 18:] * root)[-1]
+    found = watch(case, [q.AdaptiveSharpness()], optimizer=optimizer).scalars.loc[0]
+    assert found["stability_ratio"] == pytest.approx(expected.item() * 1e-3 / 2, rel=1e-3)
+    assert found["stability_ratio"] < 1 < found["adaptive_sharpness"] * 1e-3 / 2
+
+
 @given(seed=st.integers(0, 1000), size=st.integers(1, 60), k=st.integers(1, 3))
 def test_lanczos_with_restarts_on_random_matrices(seed, size, k):
     torch.manual_seed(seed)

@@ -44,6 +44,10 @@ def saved_tensor(node: Node, name: str) -> Tensor:
     return getattr(node, f"_saved_{name}").detach()
 
 
+def saved_attribute(node: Node, name: str) -> Any:
+    return getattr(node, f"_saved_{name}")
+
+
 def is_saved_behind_hook(node: Node, name: str) -> bool:
     """Whether reading this tensor would run a hook, such as a checkpoint's recomputation."""
     saved = getattr(node, f"_raw_saved_{name}", None)

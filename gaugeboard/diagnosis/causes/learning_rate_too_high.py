@@ -10,6 +10,7 @@ from ..finding import Finding, Severity
 from ..loss_rise import Rise, loss_rise
 from ..registry import RUNAWAY_SCALES, Symptom, cause
 from ..signals import finite, first, layers, losses, typical_layer
+from ..tuning import safe_rate
 from .attention_logit_growth import attention_logit_growth
 from .not_learning import not_learning
 
@@ -151,5 +152,15 @@ def _too_high(run: Run, severity: Severity, step: int, evidence: str) -> Finding
         "Go back to a checkpoint from before that step, and lower the learning rate 3 to 10 "
         "times, or warm up for longer."
     )
+    rate = finite(run.series(metrics.LR)).loc[: step + RATE_DELAY].max()
+    if (found := safe_rate(run, step)) is not None and found[2] < rate / 2:
+        evidence += (
+            f" On step {found[0]}, the update would have stopped lowering the loss at a rate of "
+            f"{found[1]:.2g}."
+        )
+        advice = (
+            "Go back to a checkpoint from before that step, and keep the learning rate at or "
+            f"below {found[2]:.1g}."
+        )
     where = str(moves.idxmax()) if len(moves) else None
     return Finding("learning_rate_too_high", severity, step, evidence, advice, where)

@@ -12,6 +12,7 @@ from ...capture.ambient import measuring
 from ...capture.graph import Graph
 from ...numerics.factors import Dense, Factors, merged, working
 from ...numerics.sums import to_host
+from ...stopwatch import OURS
 from .broadcast import Gathered, spreads
 from .guard import Guard, sketch
 from .layout import Arrangement
@@ -127,6 +128,7 @@ class GradientHooks:
         self._unserved.update(site.names)
         self._extraction.wrong.update(site.names)
 
+    @OURS.timed
     def _on_parameter(self, name: str, grad: Tensor | None) -> None:
         extraction = self._extraction
         if grad is None or extraction.error is not None:

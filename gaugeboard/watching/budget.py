@@ -1,0 +1,117 @@
+"""Keeps our share of the wall time under a figure, by passing over costly gauges' turns.
+
+Gauges with one cadence share their work, so they share an account. What the budget leaves after
+the work of every step is paid into the accounts, and a turn is taken if it can be paid for.
+"""
+
+import statistics
+from collections import deque
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..quantities.base import Quantity
+from ..step.observer import Observer
+from .overhead import Lap
+
+AIM = 0.9  # of the budget: no clock sees torch's calling a hook, or a disturbed cache
+LEAST = 0.2  # of the budget goes to the costly gauges, whatever the rest costs
+SAVINGS = 2.0  # an account holds the cost of so many turns
+CLOSE_STEPS = 3  # are measured after a step that looks wrong
+CLOSE_CREDIT = 3.0  # turns that an account may owe for that
+
+
+@dataclass(eq=False)
+class Account:
+    gauges: list[Quantity]
+    prior: float | None  # in plain steps. Such a gauge has an account and a clock of its own
+    balance: float = 0.0
+    last_turn: int | None = None
+    costs: deque[float] = field(default_factory=lambda: deque(maxlen=3))
+
+    def cost(self, plain_step: float) -> float:
+        return statistics.median_low(self.costs) if self.costs else (self.prior or 0) * plain_step
+
+
+class Budget:
+    def __init__(self, share: float, gauges: Sequence[Quantity]) -> None:
+        self.share = share
+        accounts: dict[Hashable, Account] = {}
+        for gauge in (gauge for gauge in gauges if not gauge.is_cheap):
+            key = gauge if gauge.cost else (gauge.every, gauge.offset, gauge.takes_two_steps)
+            accounts.setdefault(key, Account([], gauge.cost)).gauges.append(gauge)
+        self._accounts = list(accounts.values())
+        self._idle: deque[Lap] = deque(maxlen=20)  # recent steps with no costly gauge
+        self._plain_step = 0.0
+        self._clocks: dict[str, float] = {}
+        self._close_until = -1
+
+    @property
+    def is_too_small(self) -> bool:
+        """Whether the work of every step leaves too little."""
+        shares = [lap.ours / lap.wall for lap in self._idle if lap.wall]
+        return len(shares) == self._idle.maxlen and statistics.median(shares) > self.share
+
+    def allowed(self, step: int, due: list[Observer], order: list[Observer]) -> list[Observer]:
+        """Those that are to run, as they stand in `order`."""
+        chosen = set(map(id, due))
+        for account in self._accounts:
+            own, first = set(map(id, account.gauges)), account.gauges[0]
+            cost = account.cost(self._plain_step)
+            if first.takes_two_steps and account.last_turn == step - 1:
+                continue
+            may_borrow = step <= self._close_until and account.balance >= -CLOSE_CREDIT * cost
+            if may_borrow and _fits_any_step(first, step):
+                chosen |= own
+            elif account.balance < cost or (account.prior and not self._plain_step):
+                chosen -= own
+        return [observer for observer in order if id(observer) in chosen]
+
+    def settle(
+        self,
+        step: int,
+        ran: Sequence[Observer],
+        lap: Lap,
+        clocks: Mapping[str, float],
+        looks_wrong: bool,
+    ) -> None:
+        """Call as a step ends. Its lap holds the previous step's update, and not its own."""
+        if looks_wrong:
+            self._close_until = step + CLOSE_STEPS
+        self._plain_step = lap.wall - lap.ours
+        running, rest = set(map(id, ran)), lap.ours
+        for account in self._accounts:
+            is_second = account.gauges[0].takes_two_steps and account.last_turn == step - 1
+            if not is_second and any(id(gauge) in running for gauge in account.gauges):
+                account.last_turn = step
+                account.costs.append(0.0)
+            if account.prior is not None and account.costs:
+                name = account.gauges[0].name
+                spent = clocks.get(name, 0.0) - self._clocks.get(name, 0.0)
+                self._clocks[name], rest = clocks.get(name, 0.0), rest - spent
+                _charge(account, spent)
+        busy = [a for a in self._accounts if a.prior is None and a.last_turn in (step, step - 1)]
+        usual = statistics.median(each.ours for each in self._idle) if self._idle else 0.0
+        if not busy:
+            self._idle.append(Lap(lap.wall - lap.ours + rest, rest))
+        extra = max(0.0, rest - usual) if busy else 0.0
+        for account in busy:
+            _charge(account, extra / len(busy))
+        allowance = AIM * self.share * lap.wall
+        is_spent = usual > (1 - LEAST) * allowance
+        self._pay_in(LEAST * allowance if is_spent else allowance - (rest - extra))
+
+    def _pay_in(self, income: float) -> None:
+        room = {a: SAVINGS * a.cost(self._plain_step) - a.balance for a in self._accounts}
+        wanting = [account for account, left in room.items() if left > 0] or self._accounts
+        for account in wanting:
+            account.balance += min(income / len(wanting), max(room[account], 0))
+
+
+def _charge(account: Account, seconds: float) -> None:
+    account.balance -= seconds
+    account.costs[-1] += seconds
+
+
+def _fits_any_step(gauge: Quantity, step: int) -> bool:
+    has_interval = isinstance(gauge.every, int) and step >= gauge.offset
+    return has_interval and gauge.cost is None and not gauge.takes_two_steps

@@ -1,0 +1,86 @@
+"""The budget, on a clock that moves only when it is told to."""
+
+import numpy as np
+import pytest
+import torch
+import zoo
+from oracles import backpropagate, board_for
+from training import assert_same_bits
+
+import gaugeboard as gb
+from gaugeboard import quantities as q
+from gaugeboard import stopwatch
+from gaugeboard.log.facts import Overhead
+from gaugeboard.watching import dispatch, overhead
+
+
+class Clock:
+    now = 0.0
+
+
+@pytest.fixture(autouse=True)
+def _on_our_clock(monkeypatch):
+    for module in (stopwatch, overhead, dispatch):
+        monkeypatch.setattr(module, "perf_counter", lambda: Clock.now)
+    monkeypatch.setattr(Clock, "now", 0.0)
+    monkeypatch.setattr(stopwatch.OURS, "_total", 0.0)
+
+
+def taking(seconds, kind, *args):
+    """A gauge that takes so long each time."""
+
+    class Slow(kind):
+        def measure(self, step):
+            Clock.now += seconds
+            return super().measure(step)
+
+    return Slow(*args)
+
+
+def train(gauges, steps, spike_at=None, **options):
+    """A plain step takes a second."""
+    torch.manual_seed(0)
+    case, start = zoo.mlp(), Clock.now
+    optimizer = torch.optim.SGD(case.model.parameters(), 1e-3)
+    with board_for(case.model, gauges, optimizer, **options) as board:
+        for step in range(steps):
+            backpropagate(board, case.loss() * (100 if step == spike_at else 1))
+            optimizer.step()
+            optimizer.zero_grad()
+            Clock.now += 1
+    return gb.load(board.log_dir), 1 - steps / (Clock.now - start), case.model.state_dict()
+
+
+@pytest.mark.parametrize("budget", [0.05, 0.2])
+def test_it_is_kept_and_mostly_used_and_every_gauge_gets_turns(budget):
+    gauges = [taking(0.01, q.GradNorm), taking(0.5, q.GradVariance), taking(1, q.MeanGSNR, 2)]
+    run, share, _ = train(gauges, 300, budget=budget)
+    assert 0.7 * budget < share <= budget
+    assert len(run.series("grad_norm")) == 300
+    assert min(len(run.series("grad_variance")), len(run.series("mean_gsnr"))) >= 4
+
+
+def test_without_it_the_cadence_is_kept_and_the_overhead_is_logged_and_said(capsys):
+    run, share, weights = train([taking(1, q.GradVariance, 4)], 41)
+    assert run.series("grad_variance").index.tolist() == list(range(0, 41, 4))
+    logged = run.facts_of(Overhead)[-1]
+    assert (logged.seconds, logged.wall) == (11, 51)  # the last step's second comes after it
+    assert "21.6% of the wall time" in capsys.readouterr().err
+    assert_same_bits(train([taking(1, q.GradVariance, 4)], 41, budget=0.02)[2], weights)
+
+
+def test_it_closes_in_on_a_step_that_looks_wrong():
+    run, _, _ = train([taking(2, q.GradVariance)], 70, spike_at=60, budget=0.05)
+    steps = run.series("grad_variance").index
+    assert {61, 62} <= set(steps) and np.diff(steps[steps < 60]).min() > 20
+
+
+def test_one_that_cannot_be_kept_is_said_once():
+    run, _, _ = train([taking(0.5, q.GradNorm), taking(1, q.GradVariance)], 40, budget=0.05)
+    assert "cannot be kept" in run.events.set_index("kind")["message"]["budget"]
+
+
+@pytest.mark.parametrize("budget", [0, 5, -0.1, "5%", True, float("nan")])
+def test_a_share_is_between_zero_and_one(budget):
+    with pytest.raises(gb.UsageError, match="budget"):
+        board_for(zoo.mlp().model, budget=budget)
