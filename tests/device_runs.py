@@ -114,7 +114,12 @@ def main():
             case = seeded(zoo.t5, num_layers=layers)
             folder = preset and f"waits-{preset}-{layers}"
             train(
-                case, DEVICE, folder, quantities(), last + 1, lambda counts=counts: counts.append(Backend.waits)
+                case,
+                DEVICE,
+                folder,
+                quantities(),
+                last + 1,
+                lambda counts=counts: counts.append(Backend.waits),
             )
             waits[f"{preset} {layers}"] = counts[-1] - counts[-2]
     refusals = []

@@ -16,7 +16,7 @@ def crossing(rise: Callable[[float], float], noise: float, tol: float) -> float:
     30.0
     """
     low = high = None  # each a multiple and its rise
-    at, has_strode_up = 1.0, False
+    at = 1.0
     for _ in range(MOST_STRIDES + 1):
         value = rise(at)
         if value < -noise:
@@ -25,10 +25,9 @@ def crossing(rise: Callable[[float], float], noise: float, tol: float) -> float:
             high = at, value
         if low is not None and high is not None:
             return _narrowed(rise, low, high, tol)
-        if high is not None and (has_strode_up or abs(value) <= noise):
+        if high is not None and abs(value) <= noise:
             return 0.0
-        has_strode_up = high is None
-        at = at * STRIDE if has_strode_up else at / STRIDE
+        at = at * STRIDE if high is None else min(at, 1.0) / STRIDE
     return 0.0 if low is None else math.inf
 
 

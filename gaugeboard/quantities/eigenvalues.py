@@ -38,28 +38,33 @@ class _Lanczos(CurvatureQuantity):
         self._last_top: dict[str, Tensor] = {}  # the last top vector, folded
 
     def solve(
+        self, step: Step, hessian: Hessian, product: Any, k: int, both_ends: bool
+    ) -> Spectrum:
+        """With a basis, whatever the model's size, and so with the whole top vector."""
+        start = hessian.random(hessian.generator(step.number))
+        return extreme_eigenvalues(
+            product, start, k=k, both_ends=both_ends, tol=self.tol, max_iter=self.max_iter
+        )
+
+    def _solve(
         self, step: Step, hessian: Hessian, add_product: AddProduct, k: int, both_ends: bool
     ) -> tuple[Spectrum, dict[str, float], bool]:
         """Also each parameter's share of the top vector, and whether those are estimates."""
-        limits: dict[str, Any] = {
-            "both_ends": both_ends,
-            "tol": self.tol,
-            "max_iter": self.max_iter,
-        }
         has_basis = k > 1 or basis_fits(hessian.length * hessian.dtype.itemsize, k)
-        start = hessian.random(hessian.generator(step.number))
         if has_basis:
-            spectrum = extreme_eigenvalues(
-                lambda v: add_product(hessian.zeros(), v), start, k=k, **limits
+            spectrum = self.solve(
+                step, hessian, lambda v: add_product(hessian.zeros(), v), k, both_ends
             )
             parts = list(hessian.split(spectrum.top_vector).values())
         else:
             sizes = [min(p.numel(), FOLD) for p in hessian.parameters.values()]
             spectrum = ends_by_two_vectors(
                 add_product,
-                self._warmed(start, hessian),
+                self._warmed(hessian.random(hessian.generator(step.number)), hessian),
                 lambda v: torch.cat([folded(part.view(-1)) for part in hessian.split(v).values()]),
-                **limits,
+                both_ends=both_ends,
+                tol=self.tol,
+                max_iter=self.max_iter,
             )
             parts = list(spectrum.top_vector.split(sizes))
             is_finite = math.isfinite(spectrum.residual)
@@ -105,7 +110,7 @@ class HessianEigenvalues(_Lanczos):
         self.k = require_count("k", k)
 
     def examine(self, step: Step, hessian: Hessian) -> Any:
-        return self.solve(step, hessian, hessian.add_product, self.k, both_ends=True)
+        return self._solve(step, hessian, hessian.add_product, self.k, both_ends=True)
 
     def report(self, step: Step, result: Any, scale: float) -> dict[str, Reading]:
         spectrum, shares, rough = result
@@ -151,7 +156,7 @@ class AdaptiveSharpness(_Lanczos):
             return total.addcmul_(hessian.product(vector * root), root)
 
         def top() -> Spectrum | None:
-            return self.solve(step, hessian, add_product, 1, False)[0] if root.any() else None
+            return self._solve(step, hessian, add_product, 1, False)[0] if root.any() else None
 
         if (whole := top()) is None:
             return None

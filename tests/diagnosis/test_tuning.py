@@ -26,7 +26,9 @@ def noise_run(truth, size, steps, others=()):
 def test_the_interval_holds_the_truth_from_the_first_reading_and_narrows(others):
     runs = [noise_run(30, 8, 12, [kind() for kind in others]).scalars for _ in range(25)]
     for step in (0, 11):
-        ends = [run.reindex(columns=["noise_scale_low", "noise_scale_high"]).loc[step] for run in runs]
+        ends = [
+            run.reindex(columns=["noise_scale_low", "noise_scale_high"]).loc[step] for run in runs
+        ]
         assert sum(low <= 30 and not high < 30 for low, high in ends) >= 20
     assert sum(high < 6 * low for low, high in ends) >= 20
 

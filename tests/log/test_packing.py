@@ -32,7 +32,10 @@ def pack(folder):
 
 def assert_same(found, expected):
     for table in ("scalars", "measured", "estimated", "examples"):
-        pair = (getattr(run, table).drop(columns="step_time", errors="ignore") for run in (found, expected))
+        pair = (
+            getattr(run, table).drop(columns="step_time", errors="ignore")
+            for run in (found, expected)
+        )
         assert_frame_equal(*pair, check_exact=True, check_like=True)
     assert set(found.layer_metrics) == set(expected.layer_metrics)
     for metric in expected.layer_metrics:
@@ -139,7 +142,9 @@ def test_a_disk_too_full_for_a_part_costs_nothing(monkeypatch):
 def test_version_3_opens_whole():
     run = gb.load(DATA / "log-v3")
     expected = pd.read_csv(DATA / "log-v3-scalars.csv", index_col=0)
-    assert_frame_equal(run.scalars.drop(columns="step_time"), expected, rtol=1e-14, atol=0, check_like=True)
+    assert_frame_equal(
+        run.scalars.drop(columns="step_time"), expected, rtol=1e-14, atol=0, check_like=True
+    )
     assert len(gb.suspects(run)) == 50 and len(run.examples) == 8 * 2
     for step, norms in run.per_layer("grad_norm").iterrows():
         assert math.hypot(*norms) == pytest.approx(expected["grad_norm"][step])

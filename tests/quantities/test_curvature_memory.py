@@ -56,9 +56,7 @@ def test_the_ends_are_the_dense_ones_whether_or_not_the_loss_can_be_sliced(name)
             sizes.append(len(args[0] if args else kwargs["x"]))
 
     layer = next(m for m in case.model.modules() if isinstance(m, nn.Linear))
-    layer.register_forward_hook(
-        note_size, with_kwargs=True
-    )
+    layer.register_forward_hook(note_size, with_kwargs=True)
     run = watch(case, [q.HessianEigenvalues()])
     found = run.scalars.loc[0, ["hessian_min_ev", "hessian_max_ev"]].tolist()
     assert found == pytest.approx(values[[0, -1]].tolist(), rel=1e-3)

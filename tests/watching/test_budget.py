@@ -1,6 +1,5 @@
 """The budget, on a clock that moves only when it is told to."""
 
-import numpy as np
 import pytest
 import torch
 import zoo
@@ -72,7 +71,7 @@ def test_without_it_the_cadence_is_kept_and_the_overhead_is_logged_and_said(caps
 def test_it_closes_in_on_a_step_that_looks_wrong():
     run, _, _ = train([taking(2, q.GradVariance)], 70, spike_at=60, budget=0.05)
     steps = run.series("grad_variance").index
-    assert {61, 62} <= set(steps) and np.diff(steps[steps < 60]).min() > 20
+    assert {61, 62} <= set(steps) and (steps < 60).sum() <= 2
 
 
 def test_one_that_cannot_be_kept_is_said_once():

@@ -30,6 +30,8 @@ def test_two_ranks_equal_one_process(folder, kind):
     if kind == "fsdp":
         assert run.estimated[["inner_test", "ortho_test"]].all(axis=None)
         exact -= {"inner_test", "ortho_test", "mean_gsnr", "hessian_max_ev", "hessian_min_ev"}
+        exact -= {"noise_scale_low", "noise_scale_high"}  # with no exact dots, a wider interval
+        assert (run.series("noise_scale_low") <= alone.series("noise_scale_low")).all()
     for metric in exact:
         assert run.scalars[metric].tolist() == pytest.approx(
             alone.scalars[metric].tolist(), rel=1e-4
