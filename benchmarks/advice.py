@@ -75,7 +75,7 @@ def cures(pool, seeds):
                 "Runs": len(own),
                 "A rate is advised": sum(result["advised"] for result in own),
                 "Cured": sum(result["cured"] for result in own),
-                "Final loss over a healthy run's": f"{np.nanmin(losses):.2f}–{np.nanmax(losses):.2f}",
+                "Final loss / healthy": f"{np.nanmin(losses):.2f}–{np.nanmax(losses):.2f}",
             }
         )
     show(rows)

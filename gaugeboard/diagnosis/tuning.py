@@ -7,7 +7,9 @@ from .signals import finite
 LEAST_READINGS = 5  # of the noise scale
 LATEST = 3  # readings have to agree
 CLEAR_GAP = 2.0  # between the batch size and the noise scale
-SAFE_SHARE = 0.1  # of the critical rate, which holds for one step on one batch
+# Of the critical rate, which holds for one step on one batch. Adaptive steps add up over many.
+SAFE_SHARE, SAFE_SHARE_OF_SGD = 0.01, 0.03
+LITTLE_ROOM = 10.0  # times the update
 NEARBY = 10  # steps
 
 
@@ -59,9 +61,14 @@ def on_rate(run: Run) -> str | None:
         f"could have been at least {least:.3g} times as long and still have lowered its "
         "batch's loss."
     )
-    if least * SAFE_SHARE >= 2:
-        return f"The rate has room. {opening} Try up to {least * SAFE_SHARE:.2g} times the rate."
-    return f"The rate has little room to rise. {opening}"
+    if (room := least * _safe_share(run, multiples.index[-1])) >= 2:
+        return f"The rate has room. {opening} Try up to {room:,.0f} times the rate."
+    return f"The rate has little room to rise. {opening}" if least < LITTLE_ROOM else opening
+
+
+def _safe_share(run: Run, step: int) -> float:
+    optimizer = run.settings_at(step).optimizer
+    return SAFE_SHARE_OF_SGD if optimizer and optimizer.name.endswith("SGD") else SAFE_SHARE
 
 
 def safe_rate(run: Run, step: int) -> tuple[int, float, float] | None:
@@ -73,4 +80,4 @@ def safe_rate(run: Run, step: int) -> tuple[int, float, float] | None:
     known = known.loc[:step].tail(LATEST) if len(known.loc[:step]) else known
     if known.empty:
         return None
-    return int(known.idxmin()), float(known.min()), float(known.min()) * SAFE_SHARE
+    return int(known.idxmin()), float(known.min()), float(known.min()) * _safe_share(run, step)
