@@ -1,6 +1,6 @@
 """Follows the advice on the rate and on the batch size, and sees whether it was right.
 
-The share of the critical rate that is advised was set on seeds 0 and 1.
+The share of the critical rate that is advised was set on seeds 0, 1, 21, 22 and 23.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import re
 import tempfile
 import warnings
 from contextlib import nullcontext
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -52,19 +53,24 @@ def train(recipe, family, seed, ceiling=np.inf):
     return run.series("loss").tail(20).mean(), findings
 
 
+@cache
+def healthy_loss(family, seed):
+    return train(planted.change(), family, seed)[0]
+
+
 def cure(job):
-    name, family, seed = job
+    family, seed, name = job
     _, findings = train(RATE_FAULTS[name], family, seed)
     advised = re.search(r"at or below (\S+)\.", findings[0].advice) if findings else None
     if advised is None:
         return {"Fault": name, "advised": False, "cured": False, "loss": np.nan}
     loss, left = train(RATE_FAULTS[name], family, seed, float(advised[1]))
-    ratio = loss / train(planted.change(), family, seed)[0]
+    ratio = loss / healthy_loss(family, seed)
     return {"Fault": name, "advised": True, "cured": not left and ratio <= CURED, "loss": ratio}
 
 
 def cures(pool, seeds):
-    results = pool.map(cure, product(RATE_FAULTS, ("t5", "gpt2"), seeds), chunksize=1)
+    results = pool.map(cure, product(("t5", "gpt2"), seeds, RATE_FAULTS), len(RATE_FAULTS))
     rows = []
     for name in RATE_FAULTS:
         own = [result for result in results if result["Fault"] == name]
@@ -135,7 +141,7 @@ def sweep(pool):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[21, 22, 23])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[31, 32, 33])
     parser.add_argument("--only", choices=["rate", "batch"])
     args = parser.parse_args()
     with multiprocessing.get_context("spawn").Pool(2, quiet) as pool:

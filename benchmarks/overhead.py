@@ -1,8 +1,6 @@
 """Step time and peak memory as ratios to a plain step, for gaugeboard and its peers."""
 
 import gc
-import statistics
-import sys
 
 import pandas as pd
 import peers
@@ -20,15 +18,14 @@ from workloads import (
 import gaugeboard as gb
 from gaugeboard import quantities as q
 
-LIGHT, TENTH, RAREST = "`light`", "`standard`, each 10th step", "`standard`, each 500th step"
-NORMS = "Variance, SNR, noise scale"
+NORMS, WITH_GSNR = "Variance, SNR, noise scale", "Those, GSNR, the tests, examples"
 
 
 def standard_with(longest_interval):
     """Those of the standard preset's gauges that are due this often, on every step."""
     gauges = [gauge for gauge in q.preset("standard") if gauge.every <= longest_interval]
     for gauge in gauges:
-        gauge.offset, gauge.every = int(gauge.every == 500), 1  # no curvature while warming up
+        gauge.offset, gauge.every = int(gauge.every > 10), 1  # no curvature while warming up
     return gauges
 
 
@@ -37,11 +34,10 @@ def settings():
     norms = (q.GradVariance, q.GradSNR, q.NoiseScale)
     return {
         "Plain against plain": None,
-        "Attached, nothing due": [],
-        LIGHT: "light",
+        "`light`": "light",
         NORMS: [kind() for kind in norms],
-        "Those, GSNR, the tests, examples": [kind() for kind in (*norms, *tests)],
-        TENTH: standard_with(10),
+        WITH_GSNR: [kind() for kind in (*norms, *tests)],
+        "`standard`, each 10th step": standard_with(10),
     }
 
 
@@ -76,29 +72,27 @@ def without_dropout(model):
     return model
 
 
-def measure(workload, rounds):
-    plain, plain_memory = stepper(workload), peak_memory(stepper, workload)
-    rows, medians = {}, {}
-
-    def add(make, arguments, rounds):
-        others = {name: make(workload, argument) for name, argument in arguments.items()}
-        times = ratios_in_turns(plain, others, rounds)
+def times(workload, make, arguments, rounds):
+    """For each name, its cells for full and for ragged batches."""
+    cells = {name: {} for name in arguments()}
+    for column, each in (("Full", workload), ("Ragged", workload._replace(ragged=True))):
+        others = {name: make(each, argument) for name, argument in arguments().items()}
+        for name, ratios in ratios_in_turns(stepper(each), others, rounds).items():
+            cells[name][column] = with_spread(ratios)
         del others
         gc.collect()
-        for name, ratios in times.items():
-            medians[name] = statistics.median(ratios)
-            fresh = {**arguments, **settings()}[name]  # gauges that have not been used
-            memory = 1 if fresh is None else peak_memory(make, workload, fresh) / plain_memory
-            rows[name] = {"Time": with_spread(ratios), "Peak memory": f"{memory:.2f}"}
-            print(name, rows[name], file=sys.stderr)
+    return cells
 
-    add(stepper, settings(), rounds)
-    few = max(1, rounds // 8)
-    ratios = ratios_in_turns(plain, {RAREST: stepper(workload, standard_with(500))}, few)[RAREST]
-    memory = f"{peak_memory(stepper, workload, standard_with(500)) / plain_memory:.2f}"
-    average = (450 * medians[LIGHT] + 49 * medians[TENTH] + statistics.median(ratios)) / 500
-    rows[RAREST] = {"Time": with_spread(ratios), "Peak memory": memory}
-    rows["`standard`, over 500 steps"] = {"Time": f"{average:.2f}", "Peak memory": memory}
+
+def measure(workload, rounds):
+    rows, plain_memory = times(workload, stepper, settings, rounds), peak_memory(stepper, workload)
+
+    def memory(make, argument):
+        return f"{peak_memory(make, workload, argument) / plain_memory:.2f}"
+
+    rows["Plain against plain"]["Peak memory"] = f"{plain_memory / 2**30:.2f} GiB"
+    for name in (NORMS, WITH_GSNR):
+        rows[name]["Peak memory"] = memory(stepper, settings()[name])
 
     model, batch = without_dropout(workload.model()), workload.batch()
     expected = loop_variances(model, batch)
@@ -113,13 +107,12 @@ def measure(workload, rounds):
         except Exception as error:
             rows[name] = {"Answer": f"refused: {str(error).splitlines()[0][:90]}"}
         else:
-            add(peers.stepper, {name: name}, 2 * few)
-            rows[name]["Answer"] = verdict
+            rows |= times(workload, peers.stepper, lambda name=name: {name: name}, rounds // 3 or 1)
+            rows[name] |= {"Peak memory": memory(peers.stepper, name), "Answer": verdict}
     show([{str(workload): name, **row} for name, row in rows.items()])
-    print(f"A plain step peaks at {plain_memory / 2**30:.2f} GiB.\n", flush=True)
 
 
 if __name__ == "__main__":
-    workloads, rounds = from_command_line(__doc__, rounds=20)
+    workloads, rounds = from_command_line(__doc__, rounds=10)
     for workload in workloads:
         measure(workload, rounds)

@@ -3,6 +3,7 @@
 import torch
 from opacus import GradSampleModule
 from opacus.grad_sample import GradSampleModuleFastGradientClipping
+from workloads import adamw
 
 
 def _variance(sq_norms, grad):
@@ -53,6 +54,7 @@ def vmap(model):
 
     def backward(batch):
         weights = {name: p.detach() for name, p in model.named_parameters()}
+        # transformers branches on the mask's values, which vmap cannot do. The work is the same.
         unmasked = {key: value for key, value in batch.items() if key != "attention_mask"}
         each = torch.func.vmap(torch.func.grad(loss), (None, 0), randomness="different")(
             weights, unmasked
@@ -71,7 +73,7 @@ PEERS = {"Opacus, hooks": opacus_hooks, "Opacus, ghost": opacus_ghost, "`torch.f
 
 def stepper(workload, name):
     model, batch = workload.model(), workload.batch()
-    optimizer, backward = torch.optim.AdamW(model.parameters(), 1e-7), PEERS[name](model)
+    optimizer, backward = adamw(model), PEERS[name](model)
 
     def step():
         with workload.autocast():

@@ -24,6 +24,7 @@ from gaugeboard import corpus
 warnings.simplefilter("ignore")
 tf.logging.set_verbosity_error()
 tf.logging.disable_progress_bar()
+EXPERTS = "a small Mixtral"
 _LOGS = tempfile.TemporaryDirectory()
 
 
@@ -34,30 +35,53 @@ class Workload(NamedTuple):
     target: int = 32
     device: str = "cpu"
     bf16: bool = False  # autocast, on float32 weights
+    ragged: bool = False
+    lora: bool = False
 
     def __str__(self):
         lengths = (self.source, self.target) if "t5" in self.name else self.source
-        return f"{self.name.split('/')[-1]}, {self.size} × {lengths}{', bf16' * self.bf16}"
+        name = self.name.split("/")[-1] + " with LoRA" * self.lora
+        return f"{name}, {self.size} × {lengths}{', bf16' * self.bf16}"
 
     def autocast(self):
         return torch.autocast(torch.device(self.device).type, torch.bfloat16, self.bf16)
 
     def model(self, **options):
         kind = tf.AutoModelForSeq2SeqLM if "t5" in self.name else tf.AutoModelForCausalLM
+        if self.name == EXPERTS:
+            return _experts().to(self.device)
         model = kind.from_pretrained(self.name, **options).train()
         for parameter in model.parameters():  # off the memory-mapped file
             parameter.data = parameter.data.clone()
+        if self.lora:
+            import peft
+
+            model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear"))
         return model.to(self.device)
 
     def batch(self):
-        """Real text with no padding, so that nothing is gained by skipping any."""
-        tokenizer = tf.AutoTokenizer.from_pretrained(self.name)
+        """Real text. If ragged, its rows are from a quarter of the length to all of it."""
+        tokenizer = tf.AutoTokenizer.from_pretrained(T5.name if self.name == EXPERTS else self.name)
         tokens = torch.tensor(tokenizer(" ".join(corpus.builtin_text()))["input_ids"])
         places = torch.arange(self.size * (self.source + self.target)) % len(tokens)
         text = tokens[places].view(self.size, -1).to(self.device)
         ids = text[:, : self.source].contiguous()
         labels = text[:, self.source :].contiguous() if "t5" in self.name else ids
-        return {"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": labels}
+        shares = torch.linspace(0.25 if self.ragged else 1, 1, self.size)[:, None]
+        mask, labelled = (
+            (torch.arange(each.shape[1]) < shares * each.shape[1]).to(self.device)
+            for each in (ids, labels)
+        )
+        labels = labels.where(labelled, -100)
+        return {"input_ids": ids * mask, "attention_mask": mask.long(), "labels": labels}
+
+
+def _experts():
+    """A Mixtral of 42 million parameters, from a random start."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 4}
+    heads = {"num_attention_heads": 8, "num_key_value_heads": 2}
+    return tf.MixtralForCausalLM(tf.MixtralConfig(vocab_size=32128, **sizes, **heads))
 
 
 T5, GPT2 = Workload("google-t5/t5-small"), Workload("distilbert/distilgpt2")
@@ -79,13 +103,14 @@ def from_command_line(description, rounds):
     return [Workload(name, **options) for name in chosen], args.rounds
 
 
-def board_for(model, optimizer, quantities):
+def board_for(model, optimizer, quantities, **options):
     return gb.Board(
         model,
         optimizer,
         log_dir=tempfile.mkdtemp(dir=_LOGS.name),
         quantities=quantities,
         strict=True,
+        **options,
     )
 
 
@@ -93,17 +118,22 @@ def board_for(model, optimizer, quantities):
 def _shared(workload):
     model = workload.model()
     # So small a rate keeps the one batch from being learned, which would look like an incident.
-    return model, torch.optim.AdamW(model.parameters(), 1e-7), workload.batch()
+    return model, adamw(model)
 
 
-def stepper(workload, quantities=None):
+def adamw(model):
+    """Fused, as `Trainer`'s is."""
+    return torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], 1e-7, fused=True)
+
+
+def stepper(workload, quantities=None, **options):
     """A function that takes one AdamW step: a plain one, unless there are quantities.
 
     Each has its own modules, for the hooks' sake, on the same weights.
     """
-    model, optimizer, batch = _shared(workload)
+    (model, optimizer), batch = _shared(workload._replace(ragged=False)), workload.batch()
     model = copy.deepcopy(model, {id(p): p for p in model.parameters()})
-    board = None if quantities is None else board_for(model, optimizer, quantities)
+    board = None if quantities is None else board_for(model, optimizer, quantities, **options)
 
     def step():
         with workload.autocast():
@@ -113,6 +143,7 @@ def stepper(workload, quantities=None):
         optimizer.step()
         optimizer.zero_grad()
 
+    step.board = board
     return step
 
 
@@ -140,6 +171,23 @@ def ratios_in_turns(plain, others, rounds):
             for name in pair:
                 ratios[name].append(times[others[name]] / times[plain])
     return ratios
+
+
+def whole_run(plain, watched, steps, every=10):
+    """The time of all `steps`, the first included, over that of as many plain ones.
+
+    A plain step is timed among each `every` of them. The ratio comes with its standard error.
+    """
+    plain()
+    plains, total = [], 0.0
+    for step in range(steps):
+        if step % every == every // 2:
+            plains.append(seconds(plain))
+        total += seconds(watched)
+    total += seconds(watched.board.close)
+    usual = statistics.mean(plains)
+    ratio = total / steps / usual
+    return f"{ratio:.2f} ± {ratio * statistics.stdev(plains) / usual / len(plains) ** 0.5:.2f}"
 
 
 def with_spread(ratios):

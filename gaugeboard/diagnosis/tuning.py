@@ -1,5 +1,7 @@
 """What the log says of the batch size and the learning rate, whether or not anything is wrong."""
 
+import numpy as np
+
 from .. import metrics
 from ..log.run import Run
 from .signals import finite
@@ -8,9 +10,10 @@ LEAST_READINGS = 5  # of the noise scale
 LATEST = 3  # readings have to agree
 CLEAR_GAP = 2.0  # between the batch size and the noise scale
 # Of the critical rate, which holds for one step on one batch. Adaptive steps add up over many.
-SAFE_SHARE, SAFE_SHARE_OF_SGD = 0.01, 0.03
+SAFE_SHARE, SAFE_SHARE_OF_SGD = 0.005, 0.03
 LITTLE_ROOM = 10.0  # times the update
 NEARBY = 10  # steps
+PROVEN_STEPS, PROVEN_GAP = 20, 10.0  # a rate was held this long, this far below the trouble's
 
 
 def remarks(run: Run) -> list[str]:
@@ -75,9 +78,13 @@ def safe_rate(run: Run, step: int) -> tuple[int, float, float] | None:
     """For trouble at `step`: the step of a critical rate, that rate, and the rate to use.
 
     The lowest reading so far is taken, since the weights that the trouble has spoiled may bear any.
+    One batch can read far too low, so the advice never goes below a rate that had worked.
     """
     known = finite(run.series(metrics.CRITICAL_RATE)).loc[: step + NEARBY]
     known = known.loc[:step].tail(LATEST) if len(known.loc[:step]) else known
     if known.empty:
         return None
-    return int(known.idxmin()), float(known.min()), float(known.min()) * _safe_share(run, step)
+    rates = finite(run.series(metrics.LR)).loc[:step]
+    proven = rates.where(rates <= rates.max() / PROVEN_GAP).rolling(PROVEN_STEPS).min().max()
+    advised = np.fmax(known.min() * _safe_share(run, step), proven)
+    return int(known.idxmin()), float(known.min()), float(advised)

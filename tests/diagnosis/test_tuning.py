@@ -24,7 +24,7 @@ def noise_run(truth, size, steps, others=()):
 
 @pytest.mark.parametrize("others", [[], [q.InnerTest]], ids=["from norms", "by the jackknife"])
 def test_the_interval_holds_the_truth_from_the_first_reading_and_narrows(others):
-    runs = [noise_run(30, 8, 12, [kind() for kind in others]).scalars for _ in range(25)]
+    runs = [noise_run(30, 24, 12, [kind() for kind in others]).scalars for _ in range(25)]
     for step in (0, 11):
         ends = [
             run.reindex(columns=["noise_scale_low", "noise_scale_high"]).loc[step] for run in runs
@@ -49,3 +49,19 @@ def test_the_rate_has_room_or_not(rate, said):
     case = zoo.Case(torch.nn.Linear(1, 1, False), {"x": x}, lambda m, b: criterion(m(x), x))
     run = watch(case, [q.CriticalRate()], 4, torch.optim.SGD(case.model.parameters(), rate))
     assert said in tuning.on_rate(run)
+
+
+@pytest.mark.parametrize(("before", "advised"), [(1e-4, 0.03 * 0.25), (0.02, 0.02)])
+def test_the_advice_is_a_share_of_the_critical_rate_or_else_a_rate_that_had_worked(before, advised):
+    criterion, x = torch.nn.MSELoss(), torch.full((3, 1), 2.0)
+    model = torch.nn.Linear(1, 1, False)
+    optimizer = torch.optim.SGD(model.parameters())
+    with board_for(model, [q.CriticalRate(10)], optimizer) as board:
+        for step in range(45):
+            optimizer.param_groups[0]["lr"] = before if step < 25 else 0.5
+            backpropagate(board, criterion(model(x), x))
+            optimizer.step()
+            optimizer.zero_grad()
+    finding = gb.diagnose(board.log_dir)[0]
+    assert finding.cause == "learning_rate_too_high" and "a rate of 0.25." in finding.evidence
+    assert float(finding.advice.split()[-1][:-1]) == pytest.approx(advised, rel=0.07)

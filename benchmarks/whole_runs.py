@@ -1,0 +1,46 @@
+"""Whole runs of `standard`, first step and all: at its own cadence, or with `--budget`."""
+
+import argparse
+
+from overhead import standard_with
+from tables import show
+from workloads import EXPERTS, GPT2, T5, Workload, peak_memory, stepper, whole_run
+
+import gaugeboard as gb
+from gaugeboard.log.facts import Overhead
+
+WORKLOADS = {
+    "t5": T5,
+    "gpt2": GPT2,
+    "lora": GPT2._replace(lora=True, size=4),
+    "experts": Workload(EXPERTS, size=4),
+}
+COUNTED = {"Noise": "grad_variance", "Rate": "critical_rate", "Curvature": "hessian_max_ev"}
+
+
+def measure(workload, steps, budget):
+    watched = stepper(workload, "standard", budget=budget)
+    ratio = whole_run(stepper(workload), watched, steps)
+    run = gb.load(watched.board.log_dir)
+    logged = run.facts_of(Overhead)[-1]
+    row = {
+        f"{steps} steps": workload,
+        "Time": ratio,
+        "By its own clock": f"{logged.wall / (logged.wall - logged.seconds):.3f}",
+        **{f"{name} readings": len(run.series(metric)) for name, metric in COUNTED.items()},
+    }
+    if budget is None:  # on a step with every gauge due, and with Adam's state in place
+        peak = peak_memory(stepper, workload, standard_with(500))
+        row["Peak memory"] = f"{peak / peak_memory(stepper, workload):.2f}"
+    return row
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="+", choices=WORKLOADS)
+    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--budget", type=float)
+    parser.add_argument("--device", default="cpu")
+    args = parser.parse_args()
+    chosen = [WORKLOADS[name]._replace(device=args.device) for name in args.workloads]
+    show([measure(workload, args.steps, args.budget) for workload in chosen])
