@@ -14,7 +14,7 @@ test: .venv/.installed-test
 	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 bench: .venv/.installed-bench
-	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/overhead.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -22,13 +22,13 @@ from gaugeboard.watching import cycle, updates
 
 PARTS = {
     "Forward hooks": [(hooks._Hook, "__call__")],
-    "Norms of gradients and weights": [(norms.Norms, "squared")],
+    "Norms of gradients and weights": [(norms.Norms, "own_squared")],
     "Rules and gradient hooks": [
         (extraction.GradientHooks, name) for name in ("_on_site", "_on_parameter")
     ],
     "Checking against autograd": [(guard.Guard, "check"), (extraction, "sketch")],
     "Ghost products": [(ghost.Ghost, "sq_norms")],
-    "Forming per-example gradients": [(reducer.torch, "bmm")],
+    "Forming per-example gradients": [(reducer.torch, "bmm"), (reducer.torch, "mm")],
     "Reducing them": [(reducer.Reducer, "__call__")],
     "Activations, attention, logits, underflow": [
         (watchers.Activations, "leave"),
@@ -79,13 +79,12 @@ def shares(take_step):
 def measure(workload, rounds):
     rows = {}
     for name, quantities in settings().items():
-        if quantities is not None:
-            take_step = stepper(workload, quantities)
-            take_step()
-            found = [shares(take_step) for _ in range(rounds)]
-            for part in found[0]:
-                share = statistics.median(one[part] for one in found)
-                rows.setdefault(part, {str(workload): part})[name] = f"{share:.1%}" if share else ""
+        take_step = stepper(workload, quantities)
+        take_step()
+        found = [shares(take_step) for _ in range(rounds)]
+        for part in found[0]:
+            share = statistics.median(one[part] for one in found)
+            rows.setdefault(part, {str(workload): part})[name] = f"{share:.1%}" if share else ""
     show(list(rows.values()))
 
 

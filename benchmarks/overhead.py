@@ -33,7 +33,6 @@ def settings():
     tests = (q.MeanGSNR, q.NormTest, q.InnerTest, q.OrthoTest, q.GradNorm, q.ExampleGradients)
     norms = (q.GradVariance, q.GradSNR, q.NoiseScale)
     return {
-        "Plain against plain": None,
         "`light`": "light",
         NORMS: [kind() for kind in norms],
         WITH_GSNR: [kind() for kind in (*norms, *tests)],
@@ -90,7 +89,6 @@ def measure(workload, rounds):
     def memory(make, argument):
         return f"{peak_memory(make, workload, argument) / plain_memory:.2f}"
 
-    rows["Plain against plain"]["Peak memory"] = f"{plain_memory / 2**30:.2f} GiB"
     for name in (NORMS, WITH_GSNR):
         rows[name]["Peak memory"] = memory(stepper, settings()[name])
 
@@ -107,12 +105,13 @@ def measure(workload, rounds):
         except Exception as error:
             rows[name] = {"Answer": f"refused: {str(error).splitlines()[0][:90]}"}
         else:
-            rows |= times(workload, peers.stepper, lambda name=name: {name: name}, rounds // 3 or 1)
+            rows |= times(workload, peers.stepper, lambda name=name: {name: name}, rounds // 2 or 1)
             rows[name] |= {"Peak memory": memory(peers.stepper, name), "Answer": verdict}
     show([{str(workload): name, **row} for name, row in rows.items()])
+    print(f"A plain step peaks at {plain_memory / 2**30:.2f} GiB.\n", flush=True)
 
 
 if __name__ == "__main__":
-    workloads, rounds = from_command_line(__doc__, rounds=10)
+    workloads, rounds = from_command_line(__doc__, rounds=6)
     for workload in workloads:
         measure(workload, rounds)

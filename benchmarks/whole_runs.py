@@ -12,7 +12,7 @@ from gaugeboard.log.facts import Overhead
 WORKLOADS = {
     "t5": T5,
     "gpt2": GPT2,
-    "lora": GPT2._replace(lora=True, size=4),
+    "lora": GPT2._replace(lora=True),
     "experts": Workload(EXPERTS, size=4),
 }
 COUNTED = {"Noise": "grad_variance", "Rate": "critical_rate", "Curvature": "hessian_max_ev"}

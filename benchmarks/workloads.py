@@ -84,7 +84,7 @@ def _experts():
     return tf.MixtralForCausalLM(tf.MixtralConfig(vocab_size=32128, **sizes, **heads))
 
 
-T5, GPT2 = Workload("google-t5/t5-small"), Workload("distilbert/distilgpt2")
+T5, GPT2 = Workload("google-t5/t5-small"), Workload("distilbert/distilgpt2", size=4)
 
 
 def from_command_line(description, rounds):
@@ -93,14 +93,14 @@ def from_command_line(description, rounds):
     parser.add_argument("--rounds", type=int, default=rounds)
     parser.add_argument("--only", choices=["t5", "gpt2"])
     parser.add_argument("--model", help="another T5 or causal language model")
-    parser.add_argument("--batch", type=int, default=T5.size)
+    parser.add_argument("--batch", type=int)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--bf16", action="store_true", help="run under bfloat16 autocast")
     args = parser.parse_args()
-    names = [args.model] if args.model else [T5.name, GPT2.name]
-    chosen = [name for name in names if (args.only or "") in name]
-    options = {"size": args.batch, "device": args.device, "bf16": args.bf16}
-    return [Workload(name, **options) for name in chosen], args.rounds
+    known = [Workload(args.model)] if args.model else [T5, GPT2]
+    chosen = [each for each in known if (args.only or "") in each.name]
+    options = {"device": args.device, "bf16": args.bf16}
+    return [each._replace(size=args.batch or each.size, **options) for each in chosen], args.rounds
 
 
 def board_for(model, optimizer, quantities, **options):

@@ -44,7 +44,6 @@ WAITING = {  # the gauges, and the step on which the waits are counted
     "light": (lambda: "light", 2),
     "standard": (lambda: gauges("standard"), 7),
     "tenth": (lambda: gauges("standard"), 10),
-    "first": (lambda: gauges("standard"), 0),
 }
 
 
@@ -110,7 +109,7 @@ def main():
     waits = {}
     for layers in (1, 3):
         for preset, (quantities, last) in WAITING.items():
-            counts = [Backend.waits]
+            counts = []
             case = seeded(zoo.t5, num_layers=layers)
             folder = preset and f"waits-{preset}-{layers}"
             train(

@@ -52,10 +52,17 @@ def test_the_weights_and_both_random_streams_are_bit_for_bit_the_same(folder, na
     assert_same_bits(*(load_file(folder / f"{name}{end}.safetensors") for end in ("-watched", "")))
 
 
-def test_under_light_the_host_waits_a_few_times_however_deep_the_model(folder):
+@pytest.mark.parametrize(
+    ("kind", "most"), [("idle", 1), ("light", 2), ("standard", 3), ("tenth", 50)]
+)
+def test_the_host_waits_as_often_however_deep_the_model(folder, kind, most):
+    waits = json.loads((folder / "outcome.json").read_text())["waits"]
+    shallow, deep = (waits[f"{kind} {n}"] - waits[f"None {n}"] for n in (1, 3))
+    assert 0 < shallow == deep <= most
+
+
+def test_the_device_refuses_what_a_real_one_would(folder):
     outcome = json.loads((folder / "outcome.json").read_text())
-    shallow, deep = (outcome["waits"][f"light {n}"] - outcome["waits"][f"None {n}"] for n in (1, 3))
-    assert 0 < shallow == deep <= 5
     assert ["two devices" in outcome["refusals"][0], "float64" in outcome["refusals"][1]] == [
         True
     ] * 2

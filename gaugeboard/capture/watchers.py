@@ -104,10 +104,12 @@ class Underflow(Watcher):
 
     def _count(self, name: str, grad: Tensor) -> None:
         counts = self.counts.get(name, 0)
-        for chunk in grad.detach().reshape(-1).split(2**22):
-            nonzero = chunk.count_nonzero()
-            kept = (chunk.abs() > FP16_FLUSH).count_nonzero()
-            counts = counts + torch.stack([nonzero - kept - chunk.isnan().count_nonzero(), nonzero])
+        for chunk in grad.detach().reshape(-1).split(2**20 if grad.is_cpu else 2**24):
+            # Ones and zeros as floats: on the CPU, kernels on booleans are several times slower.
+            sizes = chunk.to(torch.promote_types(chunk.dtype, torch.float32)).abs()
+            zeros = torch.eq(sizes, 0, out=torch.empty_like(sizes)).sum().long()
+            small = sizes.le_(FP16_FLUSH).sum().long()
+            counts = counts + torch.stack([small - zeros, len(sizes) - zeros])
             self.counts[name] = counts
 
 

@@ -56,6 +56,12 @@ def _add_squares(total: Tensor | None, tile: Tensor) -> Tensor:
     return total
 
 
+def _dots(rows: Tensor, vector: Tensor) -> Tensor:
+    if rows.is_cpu and len(rows) <= _FEW_EXAMPLES:  # a matrix of so few rows gets one thread
+        return torch.stack([row.dot(vector) for row in rows])
+    return rows @ vector
+
+
 @dataclass
 class Reducer:
     """A sink for one backward pass."""
@@ -96,7 +102,7 @@ class Reducer:
                 size += len(tile)
                 norms.append(torch.linalg.vector_norm(tile, dim=2).square_().sum(1))
                 if along is not None:
-                    dots.append(tile.flatten(1) @ along)
+                    dots.append(_dots(tile.flatten(1), along))
                 if elementwise:
                     squares = _add_squares(squares, tile)
             if squares is None:

@@ -4,7 +4,7 @@ In float32 on the CPU, `norm()` of a unit vector of 60 million elements is 0.995
 runs are summed in the tensor's own precision, and the runs in float64.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import torch
@@ -42,6 +42,11 @@ def sq_norm(tensor: Tensor) -> Tensor:
     dtype = torch.promote_types(flat.dtype, torch.float32)
     runs = wide(torch.linalg.vector_norm(flat[:whole].view(-1, _RUN), dim=1, dtype=dtype))
     return runs @ runs if whole == len(flat) else runs @ runs + sq_norm(flat[whole:])
+
+
+def how_many(compare: Callable[..., Tensor], values: Tensor, bound: float) -> Tensor:
+    """For at most 2²⁴ values in float32 or more. Booleans are several times slower on the CPU."""
+    return compare(values, bound, out=torch.empty_like(values)).sum().long()
 
 
 def sq_distance(a: Tensor, b: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from .runs import Runs
 
 CPU_TILE_ELEMENTS = 2**20  # stays in the cache between forming and reducing
 DEVICE_TILE_ELEMENTS = 2**24
+_WORTH_A_CALL = 2**16  # elements of one example's tile
 
 Index = slice | Tensor
 
@@ -47,6 +48,7 @@ def bands(
     step = max(1, min(height, budget // size if all_examples else budget))
     group = size if all_examples else max(1, min(size, budget // step))
     lookups = _by_tile(table, step, group) if table else None
+    spans = _unpadded(outer) if outer and step * width >= _WORTH_A_CALL else None
     memory = like.new_empty(group * step * width)
 
     def band(rows: slice) -> Iterator[Tensor]:
@@ -56,6 +58,9 @@ def bands(
             tile = memory[: count * length * width].view(count, length, width)
             if outer is None:
                 tile.zero_()
+            elif spans is not None:
+                for n, one in enumerate(tile, first):
+                    torch.mm(outer.left[n, spans[n], rows].T, outer.right[n, spans[n]], out=one)
             else:
                 torch.bmm(outer.left[examples, :, rows].mT, outer.right[examples], out=tile)
             for use in runs:
@@ -71,6 +76,22 @@ def bands(
     for start in range(0, height, step):
         rows = slice(start, min(start + step, height))
         yield rows if used is None else used[rows], band(rows)
+
+
+def _unpadded(outer: Outer) -> list[slice] | None:
+    """Each example's tokens, less those at its ends that add exactly nothing. None if few do.
+
+    Only on the CPU, where looking at the numbers is no wait.
+    """
+    for side, other in ((outer.left, outer.right), (outer.right, outer.left)):
+        if not side.is_cpu or not side.shape[1] or side[:, [0, -2 % side.shape[1]]].any(2).all():
+            continue
+        live = (side.amax(2) != 0) | (side.amin(2) != 0)
+        starts = (live.cumsum(1) == 0).sum(1)
+        stops = live.shape[1] - (live.flip(1).cumsum(1) == 0).sum(1)
+        if (stops - starts).sum() < 0.9 * live.numel() and other.sum().isfinite():  # 0 · NaN
+            return list(map(slice, starts.tolist(), stops.tolist()))
+    return None
 
 
 def _by_tile(table: Rows, step: int, group: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

@@ -11,7 +11,7 @@ from .. import metrics
 from ..capture.ranks import local
 from ..errors import Unavailable
 from ..numerics.factors import working
-from ..numerics.sums import floats, sq_distance, sq_norm, wide
+from ..numerics.sums import floats, how_many, sq_distance, sq_norm, wide
 from ..step import optimizers
 from ..step.needs import Need
 from ..step.readings import Reading, Readings
@@ -225,7 +225,9 @@ class AdamState(Quantity):
             sums = []
             for moment, grad in zip(adam[0].reshape(-1).split(2**18), grads, strict=True):
                 root = (working(moment) / adam[1]).sqrt_()
-                counted = [wide((root < group["eps"]).count_nonzero()), wide(root.count_nonzero())]
+                counted = map(
+                    wide, (how_many(torch.lt, root, group["eps"]), how_many(torch.ne, root, 0))
+                )
                 floor = max(group["eps"], torch.finfo(root.dtype).tiny)
                 sums.append(torch.stack([sq_norm(grad / root.clamp_(min=floor)), *counted]))
             for part, value in zip(parts.values(), torch.stack(sums).sum(0), strict=True):
