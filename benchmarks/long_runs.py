@@ -1,8 +1,6 @@
 """10,000 steps of a tiny model; and reading a 100,000-step log with t5-small's layers."""
 
-import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -10,10 +8,16 @@ import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
+import orjson
 import torch
 from tables import show
 from workloads import T5, board_for, in_new_process, resident, seconds
 
+from gaugeboard.log.reader import read_header
+from gaugeboard.log.writer import Writer
+
+ROWS = 200_000  # in the dataset
 ENVIRONMENT = dict(os.environ)  # before the allocator is told anything
 READ = """
 import re, sys, time, gaugeboard as gb
@@ -71,18 +75,45 @@ def real_steps():
     return board.log_dir
 
 
+def varied(value, rng):
+    """With every measured number moved by about 5%, since repeats would compress to nothing."""
+    if isinstance(value, dict):
+        return {key: varied(item, rng) for key, item in value.items()}
+    if isinstance(value, list) and all(type(item) is float for item in value):
+        moved = (value * rng.normal(1, 0.05, len(value))).astype(np.float32)
+        return orjson.Fragment(orjson.dumps(moved, option=orjson.OPT_SERIALIZE_NUMPY))
+    if isinstance(value, list):
+        return [varied(item, rng) for item in value]
+    return value * rng.normal(1, 0.05) if type(value) is float and value % 1 else value
+
+
 def lengthen(source, folder, steps):
-    lines = [json.loads(line) for line in (source / "steps.jsonl").read_text().splitlines()]
-    folder.mkdir()
-    shutil.copy(source / "run.json", folder)
-    with open(folder / "steps.jsonl", "w") as file:
-        for step in range(steps):
-            model_step = step % 10 + (10 if step % 500 >= 10 else 0)
-            for line in (x for x in lines if x["step"] == model_step and x["type"] != "event"):
-                line = {**line, "step": step}
-                if step == steps // 3:  # one spike, to look for in the picture
-                    line["scalars"] = {**line["scalars"], "loss": 20.0}
-                file.write(json.dumps(line, separators=(",", ":")) + "\n")
+    lines, visits = (
+        [orjson.loads(line) for line in (source / name).read_bytes().splitlines()]
+        for name in ("steps.jsonl", "visits.jsonl")
+    )
+    kinds = [
+        [x for x in lines if x["step"] == n and x["type"] in ("step", "more")] for n in range(20)
+    ]
+    writer, rng = Writer(folder, read_header(source), None), np.random.default_rng(0)
+    fingerprints = rng.integers(2**48, size=(2, ROWS))
+    for step in range(steps):
+        ids = rng.integers(ROWS, size=T5.size)
+        inputs, labels = fingerprints[:, ids].tolist()
+        seen = {"step": step, "id": ids.tolist(), "input": inputs, "label": labels}
+        writer.write_visits(varied(visits[0], rng) | seen)
+        for line in kinds[step % 10 + (10 if step % 500 >= 10 else 0)]:
+            line = varied(line, rng) | {"step": step}
+            if step == steps // 3:  # one spike, to look for in the picture
+                line["scalars"] = {**line["scalars"], "loss": 20.0}
+            writer.write(line)
+    writer.close()
+
+
+def diagnose_seconds(folder):
+    """The whole command, its imports included."""
+    command = [sys.executable, "-m", "gaugeboard", "diagnose", folder]
+    return seconds(lambda: subprocess.run(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL))
 
 
 if __name__ == "__main__":
@@ -96,12 +127,14 @@ if __name__ == "__main__":
             load, memory, plot = map(
                 float, subprocess.check_output(command, env=ENVIRONMENT).split()
             )
-            size = (folder / "steps.jsonl").stat().st_size / 1e6
+            size = sum(file.stat().st_size for file in folder.rglob("*")) / 1e6
+            diagnosis = diagnose_seconds(folder)
         rows.append(
             {
                 "Steps": steps,
                 "On disk": f"{size:.0f} MB",
                 "Load": f"{load:.1f} s",
+                "`diagnose`": f"{diagnosis:.1f} s",
                 "Memory": f"{memory:.2f} GiB",
                 "Plot": f"{plot:.1f} s",
             }

@@ -2,6 +2,8 @@
 
 Gauges with one cadence share their work, so they share an account. What the budget leaves after
 the work of every step is paid into the accounts, and a turn is taken if it can be paid for.
+The start of a run holds probes and checks that never come again. It is a debt of its own, which is
+paid off alongside, or else it would keep the gauges silent for hundreds of steps.
 """
 
 import statistics
@@ -16,6 +18,8 @@ from .overhead import Lap
 AIM = 0.9  # of the budget: no clock sees torch's calling a hook, or a disturbed cache
 LEAST = 0.2  # of the budget goes to the costly gauges, whatever the rest costs
 SAVINGS = 2.0  # an account holds the cost of so many turns
+FREQUENT = 3.0  # shares of the income, where a rare gauge and the start's debt get one each
+START_STEPS = 5
 CLOSE_STEPS = 3  # are measured after a step that looks wrong
 CLOSE_CREDIT = 3.0  # turns that an account may owe for that
 
@@ -40,6 +44,7 @@ class Budget:
             key = gauge if gauge.cost else (gauge.every, gauge.offset, gauge.takes_two_steps)
             accounts.setdefault(key, Account([], gauge.cost)).gauges.append(gauge)
         self._accounts = list(accounts.values())
+        self._start, self._steps = Account([], 0.0), 0
         self._idle: deque[Lap] = deque(maxlen=20)  # recent steps with no costly gauge
         self._plain_step = 0.0
         self._clocks: dict[str, float] = {}
@@ -82,8 +87,9 @@ class Budget:
         for account in self._accounts:
             is_second = account.gauges[0].takes_two_steps and account.last_turn == step - 1
             if not is_second and any(id(gauge) in running for gauge in account.gauges):
+                if account.prior is not None or account.last_turn is not None:
+                    account.costs.append(0.0)
                 account.last_turn = step
-                account.costs.append(0.0)
             if account.prior is not None and account.costs:
                 name = account.gauges[0].name
                 spent = clocks.get(name, 0.0) - self._clocks.get(name, 0.0)
@@ -95,21 +101,29 @@ class Budget:
             self._idle.append(Lap(lap.wall - lap.ours + rest, rest))
         extra = max(0.0, rest - usual) if busy else 0.0
         for account in busy:
-            _charge(account, extra / len(busy))
+            _charge(account if account.costs else self._start, extra / len(busy))
         allowance = AIM * self.share * lap.wall
         is_spent = usual > (1 - LEAST) * allowance
-        self._pay_in(LEAST * allowance if is_spent else allowance - (rest - extra))
+        income = LEAST * allowance if is_spent else allowance - (rest - extra)
+        self._steps += 1
+        if income < 0 and self._steps <= START_STEPS:
+            _charge(self._start, -income)
+        else:
+            self._pay_in(income)
 
     def _pay_in(self, income: float) -> None:
-        room = {a: SAVINGS * a.cost(self._plain_step) - a.balance for a in self._accounts}
-        wanting = [account for account, left in room.items() if left > 0] or self._accounts
-        for account in wanting:
-            account.balance += min(income / len(wanting), max(room[account], 0))
+        accounts = [*self._accounts, self._start]
+        room = {a: SAVINGS * a.cost(self._plain_step) - a.balance for a in accounts}
+        wanting = [account for account, left in room.items() if left > 0] or accounts
+        shares = {account: 1.0 if account.prior is not None else FREQUENT for account in wanting}
+        for account, share in shares.items():
+            account.balance += min(income * share / sum(shares.values()), max(room[account], 0))
 
 
 def _charge(account: Account, seconds: float) -> None:
     account.balance -= seconds
-    account.costs[-1] += seconds
+    if account.costs:
+        account.costs[-1] += seconds
 
 
 def _fits_any_step(gauge: Quantity, step: int) -> bool:

@@ -59,6 +59,17 @@ def test_it_is_kept_and_mostly_used_and_every_gauge_gets_turns(budget):
     assert min(len(run.series("grad_variance")), len(run.series("mean_gsnr"))) >= 4
 
 
+def test_a_costly_start_is_paid_off_without_silencing_the_gauges():
+    class SlowAtFirst(q.GradVariance):
+        def measure(self, step):
+            Clock.now += 0.3 if Clock.now else 5
+            return super().measure(step)
+
+    run, share, _ = train([SlowAtFirst(10)], 400, budget=0.05)
+    assert (run.series("grad_variance").index < 100).sum() >= 8
+    assert share <= 0.05
+
+
 def test_without_it_the_cadence_is_kept_and_the_overhead_is_logged_and_said(capsys):
     run, share, weights = train([taking(1, q.GradVariance, 4)], 41)
     assert run.series("grad_variance").index.tolist() == list(range(0, 41, 4))
