@@ -69,9 +69,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[21])
     parser.add_argument("--logs", type=Path, default=Path("runs/faults"))
+    parser.add_argument("--budget", type=float, help="a board's, which spaces gauges unevenly")
     add_launch_option(parser)
     args = parser.parse_args()
-    args.logs /= args.watcher.__name__
+    args.logs /= args.watcher.__name__ + (f"-{args.budget}" if args.budget else "")
+    watcher = partial(gb.Board, budget=args.budget) if args.budget else args.watcher
     kinds = [(cause, n) for cause, recipes in planted.FAULTS.items() for n in range(len(recipes))]
     kinds += [("healthy", name) for name in planted.HEALTHY]
     jobs = [(args.logs, "healthy", "pretrained t5-small", "t5", seed) for seed in args.seeds]
@@ -82,7 +84,7 @@ def main():
         for family in ("t5", "gpt2")
     ]
     with multiprocessing.get_context("spawn").Pool(2) as pool:
-        table = pd.DataFrame(pool.map(partial(score, watcher=args.watcher), jobs, chunksize=1))
+        table = pd.DataFrame(pool.map(partial(score, watcher=watcher), jobs, chunksize=1))
 
     rows = []
     for truth, group in table.groupby("planted", sort=False):

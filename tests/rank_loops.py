@@ -140,6 +140,18 @@ def schedule_fails_on_one_rank(name):
     train(DDP(mlp()), name, own_rows(), quantities=[broken, *gauges()])
 
 
+def one_rank_is_over_its_budget(name):
+    weights = []
+    for watched in (True, False):
+        model, budget = DDP(mlp()), (0.99, 1e-9)[dist.get_rank()]
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        options = {"log_dir": name, "quantities": gauges(), "budget": budget, "strict": True}
+        with gb.Board(model, optimizer, **options) if watched else nullcontext() as board:
+            take_steps(model, optimizer, board, own_rows(), 8)
+        weights.append(model.state_dict())
+    assert_same_bits(*weights)
+
+
 def join(name):
     weights = []
     for watched in (True, False):
@@ -251,6 +263,7 @@ LOOPS = (
     fsdp_without_sync,
     tensor_parallel,
     ddp_hook_that_sums,
+    one_rank_is_over_its_budget,
     join,
     board_on_a_sub_group,
     model_that_gathers,

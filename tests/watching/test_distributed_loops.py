@@ -54,6 +54,13 @@ def test_a_communication_hook_that_does_not_average_leaves_no_variance(folder):
     assert "grad_variance" not in run.scalars and "communication hook" in run.events["message"][0]
 
 
+def test_ranks_pass_over_a_turn_together_if_one_cannot_pay_for_it(folder):
+    run, reference = gb.load(folder / "one_rank_is_over_its_budget"), gb.load(folder / "reference")
+    expected = reference.series("grad_variance").to_dict()  # the two turns that find the cost
+    assert run.series("grad_variance").to_dict() == pytest.approx(expected, rel=1e-4)
+    assert run.series("batch_size").tolist() == [16] * 8
+
+
 def test_under_join_each_rank_goes_on_with_its_own_batch(folder):
     assert gb.load(folder / "join").series("batch_size").to_dict() == {0: 16}
     assert gb.load(folder / "join/rank1").series("batch_size").to_dict() == {1: 8, 2: 8}
