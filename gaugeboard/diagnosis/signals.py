@@ -26,7 +26,13 @@ def layers(run: Run, metric: str) -> pd.DataFrame:
 def typical_layer(run: Run, metric: str) -> pd.Series:
     """The median over layers, which one huge embedding cannot sway."""
     frame = layers(run, metric)
-    return finite(frame.dropna(how="all").median(axis=1)) if frame.size else pd.Series(dtype=float)
+    if not frame.size:
+        return pd.Series(dtype=float)
+    rising = np.sort(frame.to_numpy(), axis=1)  # NaN goes last. pandas takes ten times as long
+    rows, counts = np.arange(len(frame)), frame.count(axis=1).to_numpy()
+    with np.errstate(invalid="ignore"):
+        middle = rising[rows, (counts - 1) // 2] / 2 + rising[rows, counts // 2] / 2
+    return finite(pd.Series(middle, frame.index))
 
 
 def is_policy(run: Run) -> bool:

@@ -1,10 +1,13 @@
 """Moves a file's bulky lines into compressed arrays, and leaves a line that points to them."""
 
 import io
+import math
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
@@ -15,6 +18,7 @@ from .folders import PARTS_DIR
 
 PACK_BYTES = 4 * 2**20  # of lines make a part
 MAX_PART_BYTES = 2**30  # once unpacked
+_THREADS = 4
 
 
 class Part(NamedTuple):
@@ -84,7 +88,30 @@ def _to_disk(file: BinaryIO) -> None:
     os.fsync(file.fileno())
 
 
-def load_part(folder: Path, name: str, checksum: int) -> Part:
+@contextmanager
+def parts_of(path: Path, lines: Iterator[bytes]) -> Iterator[Callable[[str, int], Part]]:
+    """A function from a packed line's file and checksum to its part, which threads unpack ahead."""
+    ahead: dict[tuple[str, int], Future[Part]] = {}
+
+    def part(name: str, checksum: int) -> Part:
+        future = ahead.pop((name, checksum), None)
+        return future.result() if future else _load_part(path.parent, name, checksum)
+
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        for text in lines if path.with_name(PARTS_DIR).exists() else ():
+            # The reader reports a damaged line. No thread starts while Python shuts down.
+            with suppress(ValueError, TypeError, LookupError, RuntimeError):
+                if text.startswith(b'{"type":"packed"'):
+                    line = orjson.loads(text)
+                    if (key := (line["file"], line["crc32"])) not in ahead:
+                        ahead[key] = pool.submit(_load_part, path.parent, *key)
+        yield part
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _load_part(folder: Path, name: str, checksum: int) -> Part:
     """Raises ValueError if the file is missing or damaged."""
     path = folder / PARTS_DIR / Path(name).name
     try:
@@ -100,7 +127,7 @@ def load_part(folder: Path, name: str, checksum: int) -> Part:
         raise ValueError(f"{PARTS_DIR}/{path.name} cannot be read: {reason}") from None
     arrays, start = [], 0
     for kind, shape in header["arrays"]:
-        dtype, count = np.dtype(kind), int(np.prod(shape))
+        dtype, count = np.dtype(kind), math.prod(shape)
         own = planes[start : start + count * dtype.itemsize].reshape(dtype.itemsize, count)
         arrays.append(np.stack(list(own), axis=1).view(dtype).reshape(shape[::-1]).T)
         start += own.size

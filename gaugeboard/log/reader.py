@@ -17,7 +17,7 @@ from .assembly import Assembly
 from .folders import HEADER_FILE, STEPS_FILE, log_folder, logs_inside
 from .format import FORMAT, MAX_LINE_BYTES, MAX_NESTING, NAME_TABLES, VERSION, settings_in
 from .packed_steps import from_part, to_part
-from .packing import Part, load_part
+from .packing import Part, parts_of
 from .run import Run
 
 RunOrPath = Run | str | os.PathLike[str]
@@ -42,24 +42,25 @@ def load(log_dir: RunOrPath) -> Run:
 
 def assemble(folder: Path) -> tuple[Assembly, int]:
     """A folder's lines, and the number of damaged ones."""
-    assembly = Assembly(read_header(folder))
+    assembly, path = Assembly(read_header(folder)), folder / STEPS_FILE
     damaged, garbage, collecting = 0, None, gc.isenabled()
     gc.disable()  # nothing here is garbage, and looking for it slows a long log down
     try:
-        for number, text in enumerate(lines_of(folder / STEPS_FILE), start=1):
-            try:
-                if text.isspace():
-                    continue
-                if (line := _parse(text))["type"] == "packed":
-                    assembly.add_stretch(from_part(load_part(folder, line["file"], line["crc32"])))
-                else:
-                    assembly.add(line)
-            except _DAMAGE as error:
-                damaged += 1
-                torn = text.startswith(b'{"') and not text.rstrip().endswith(b"}")
-                garbage = garbage or (None if torn else f"line {number}: {error}")
-                if damaged <= _MAX_DAMAGE_EVENTS:
-                    assembly.add_damage(f"{STEPS_FILE}:{number}", f"Line skipped: {error}")
+        with parts_of(path, lines_of(path)) as part:
+            for number, text in enumerate(lines_of(path), start=1):
+                try:
+                    if text.isspace():
+                        continue
+                    if (line := _parse(text))["type"] == "packed":
+                        assembly.add_stretch(from_part(part(line["file"], line["crc32"])))
+                    else:
+                        assembly.add(line)
+                except _DAMAGE as error:
+                    damaged += 1
+                    torn = text.startswith(b'{"') and not text.rstrip().endswith(b"}")
+                    garbage = garbage or (None if torn else f"line {number}: {error}")
+                    if damaged <= _MAX_DAMAGE_EVENTS:
+                        assembly.add_damage(f"{STEPS_FILE}:{number}", f"Line skipped: {error}")
     except OSError as error:
         raise LogError(f"Cannot read {folder / STEPS_FILE}: {error.strerror}.") from None
     finally:

@@ -15,7 +15,7 @@ import pandas as pd
 from ..errors import LogError
 from .folders import VISITS_FILE
 from .format import MAX_STEP
-from .packing import Part, load_part
+from .packing import Part, parts_of
 from .reader import lines_of
 
 Task = Literal["classification", "generation", "tagging", "pairs", "other"]
@@ -66,7 +66,7 @@ class _Columns:
     def __init__(self) -> None:
         self.columns: dict[str, array[Any]] = {name: array("f") for name in _NUMBERS}
         self.columns |= {name: array("q") for name in (*_WHOLE_NUMBERS, "step", "example")}
-        self.places: dict[Any, int] = {}
+        self._ids: list[Any] = []  # with repeats. `example` is a place in it
         self.found = Visits(pd.DataFrame(), [])
 
     def add(self, line: Line) -> None:
@@ -82,20 +82,29 @@ class _Columns:
         for name in _WHOLE_NUMBERS:
             self.columns[name].fromlist(given[name] or [-1] * size)
         self.columns["step"].fromlist([line.step] * size)
-        self.columns["example"].fromlist(self._placed(line))
+        self.columns["example"].extend(range(start := self._note(line), start + size))
 
     def add_packed(self, line: Line, arrays: dict[str, np.ndarray]) -> None:
         """`line` has each id once."""
-        arrays["example"] = np.array(self._placed(line), np.int64)[arrays["example"]]
+        arrays["example"] = self._note(line) + np.arange(len(line.id))[arrays["example"]]
         for name, column in self.columns.items():
             column.frombytes(arrays[name].astype(column.typecode).tobytes())
 
-    def _placed(self, line: Line) -> list[int]:
-        places, found = self.places, self.found
+    def _note(self, line: Line) -> int:
+        """The place of the line's first id."""
+        found = self.found
         found.task, found.classes = line.task, line.classes
         found.class_names = line.class_names or found.class_names
         found.has_prompts |= line.has_prompts
-        return [places.setdefault(i, len(places)) for i in line.id]
+        self._ids += line.id
+        return len(self._ids) - len(line.id)
+
+    def finished(self) -> tuple[dict[str, np.ndarray], list[Any]]:
+        """The columns, and each id once."""
+        are_whole = pd.api.types.infer_dtype(self._ids) == "integer"  # quicker, and never floats
+        places, ids = pd.Series(self._ids, dtype=None if are_whole else object).factorize()
+        arrays = {name: np.asarray(column) for name, column in self.columns.items()}
+        return arrays | {"example": places[arrays["example"]]}, ids.tolist()
 
     def supersede(self, step: int) -> None:
         kept = int(np.searchsorted(np.array(self.columns["step"]), step))
@@ -119,9 +128,10 @@ class VisitPacker:
         part = Part([], [])
         for columns in self._by_task.values():
             shared = {name: getattr(columns.found, name) for name in _SHARED}
-            places = {name: len(part.arrays) + i for i, name in enumerate(columns.columns)}
-            part.about.append([{"type": "visits", **shared, "id": list(columns.places)}, places])
-            part.arrays.extend(map(np.asarray, columns.columns.values()))
+            arrays, ids = columns.finished()
+            places = {name: len(part.arrays) + i for i, name in enumerate(arrays)}
+            part.about.append([{"type": "visits", **shared, "id": ids}, places])
+            part.arrays.extend(arrays.values())
         self._by_task.clear()
         return part
 
@@ -131,23 +141,24 @@ def read_visits(folder: Path) -> Visits:
     path, decoder, damaged = folder / VISITS_FILE, msgspec.json.Decoder(Line), 0
     by_task: dict[str, _Columns] = defaultdict(_Columns, other=_Columns())
     try:
-        for text in (text for text in lines_of(path) if not text.isspace()):
-            try:
-                if (line := decoder.decode(text)).type == "visits":
-                    by_task[line.task].add(line)
-                elif line.type == "packed":
-                    _unpack(load_part(folder, line.file, line.crc32), by_task)
-                elif line.step < 0:
-                    raise ValueError("it has no step")
-                for columns in by_task.values() if line.type == "resume" else ():
-                    columns.supersede(line.step)
-            except (ValueError, TypeError, LookupError, RecursionError):
-                damaged += 1
+        with parts_of(path, lines_of(path)) as part:
+            for text in (text for text in lines_of(path) if not text.isspace()):
+                try:
+                    if (line := decoder.decode(text)).type == "visits":
+                        by_task[line.task].add(line)
+                    elif line.type == "packed":
+                        _unpack(part(line.file, line.crc32), by_task)
+                    elif line.step < 0:
+                        raise ValueError("it has no step")
+                    for columns in by_task.values() if line.type == "resume" else ():
+                        columns.supersede(line.step)
+                except (ValueError, TypeError, LookupError, RecursionError):
+                    damaged += 1
     except OSError as error:
         raise LogError(f"Cannot read {path}: {error.strerror}.") from None
     read = max(by_task.values(), key=lambda each: len(each.columns["step"]))
-    table = pd.DataFrame({name: np.asarray(c) for name, c in read.columns.items()}, copy=False)
-    return replace(read.found, table=table, ids=list(read.places), damaged=damaged)
+    arrays, ids = read.finished()
+    return replace(read.found, table=pd.DataFrame(arrays, copy=False), ids=ids, damaged=damaged)
 
 
 def _unpack(part: Part, by_task: dict[str, _Columns]) -> None:

@@ -22,13 +22,13 @@ class Ranking:
     seen: np.ndarray
     stands_out: np.ndarray
     has_group: bool
-    worst_visit: np.ndarray  # its row in `Visits.table`, or -1
+    worst_visit: np.ndarray  # for those that stand out: its row in `Visits.table`
     preferred: pd.Series  # by example, for those that stand out: the class that beat their label
     telling_share: float  # of all visits
 
 
 def _means(examples: np.ndarray, values: np.ndarray, chosen: np.ndarray, size: int) -> np.ndarray:
-    sums, counts = (np.bincount(examples[chosen], w, size) for w in (values[chosen], None))
+    sums, counts = (np.bincount(examples, w, size) for w in (np.where(chosen, values, 0), chosen))
     return np.divide(sums, counts, out=np.full(size, np.nan), where=counts > 0)
 
 
@@ -57,10 +57,10 @@ def rank(visits: Visits) -> Ranking:
         alone = _ALONE_BY_MARGIN if by_margin else _ALONE_BY_LOSS
         alone = max(alone, np.nanquantile(score, _BULK) + _CLEAR) if len(scores) else alone
         stands_out = np.minimum(score, _means(examples, scores, telling, size)) > alone
-    worst, rising = np.full(size, -1), np.where(counted, scores, -np.inf).argsort()
+    against = (stands_out[examples] & counted).nonzero()[0]
+    worst, rising = np.full(size, -1), against[scores[against].argsort()]
     worst[examples[rising]] = finite.index.to_numpy()[rising]  # the last to be written stays
     share = float(telling.mean()) if len(telling) else 0.0
-    against = stands_out[examples] & counted
     rivals = table.loc[finite.index[against], ["example", "preferred"]]
     votes = rivals.assign(lead=scores[against].clip(0)).groupby(["example", "preferred"]).sum()
     winners = votes.sort_values("lead").reset_index().groupby("example")["preferred"].last()
