@@ -1,13 +1,15 @@
 """Whole runs of `standard`, first step and all: at its own cadence, or with `--budget`."""
 
 import argparse
+import sys
+from collections import Counter
 
 from overhead import standard_with
 from tables import show
 from workloads import EXPERTS, GPT2, T5, Workload, peak_memory, stepper, whole_run
 
 import gaugeboard as gb
-from gaugeboard.log.facts import Overhead
+from gaugeboard.log.facts import ObserverTimes, Overhead
 
 WORKLOADS = {
     "t5": T5,
@@ -18,17 +20,23 @@ WORKLOADS = {
 COUNTED = {"Noise": "grad_variance", "Rate": "critical_rate", "Curvature": "hessian_max_ev"}
 
 
+def costliest(run):
+    return Counter(run.facts_of(ObserverTimes)[-1].seconds).most_common(8)
+
+
 def measure(workload, steps, budget):
     watched = stepper(workload, "standard", budget=budget)
-    ratio = whole_run(stepper(workload), watched, steps)
+    ratio = whole_run(stepper(workload), watched, steps, every=2 if budget else 4)
     run = gb.load(watched.board.log_dir)
     logged = run.facts_of(Overhead)[-1]
     row = {
         f"{steps} steps": workload,
         "Time": ratio,
         "By its own clock": f"{logged.wall / (logged.wall - logged.seconds):.3f}",
+        "Incidents": (run.events["kind"] == "incident").sum(),
         **{f"{name} readings": len(run.series(metric)) for name, metric in COUNTED.items()},
     }
+    print({name: round(s, 1) for name, s in costliest(run)}, file=sys.stderr)
     if budget is None:  # on a step with every gauge due, and with Adam's state in place
         peak = peak_memory(stepper, workload, standard_with(500))
         row["Peak memory"] = f"{peak / peak_memory(stepper, workload):.2f}"

@@ -14,12 +14,14 @@ from contextlib import nullcontext
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 import transformers as tf
 
 import gaugeboard as gb
 from gaugeboard import corpus
+from gaugeboard.watching import overhead
 
 warnings.simplefilter("ignore")
 tf.logging.set_verbosity_error()
@@ -173,21 +175,23 @@ def ratios_in_turns(plain, others, rounds):
     return ratios
 
 
-def whole_run(plain, watched, steps, every=10):
+def whole_run(plain, watched, steps, every):
     """The time of all `steps`, the first included, over that of as many plain ones.
 
-    A plain step is timed among each `every` of them. The ratio comes with its standard error.
+    A plain step is timed among each `every` of them, while the board's clock stands still. The
+    ratio comes with its standard error.
     """
     plain()
     plains, total = [], 0.0
-    for step in range(steps):
-        if step % every == every // 2:
-            plains.append(seconds(plain))
-        total += seconds(watched)
-    total += seconds(watched.board.close)
+    with mock.patch.object(overhead, "perf_counter", lambda: time.perf_counter() - sum(plains)):
+        for step in range(steps):
+            if step % every == every // 2:
+                plains.append(seconds(plain))
+            total += seconds(watched)
+        total += seconds(watched.board.close)
     usual = statistics.mean(plains)
-    ratio = total / steps / usual
-    return f"{ratio:.2f} ± {ratio * statistics.stdev(plains) / usual / len(plains) ** 0.5:.2f}"
+    error = statistics.stdev(plains) / usual * (1 / len(plains) + 1 / steps) ** 0.5
+    return f"{total / steps / usual:.3f} ± {error:.3f}"
 
 
 def with_spread(ratios):

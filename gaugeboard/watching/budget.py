@@ -1,6 +1,7 @@
 """Keeps our share of the wall time under a figure, by passing over costly gauges' turns.
 
-Gauges with one cadence share their work, so they share an account. What the budget leaves after
+Gauges with one cadence share their work, so they share an account. Those that need only the
+examples' norms have their own, since they cost a fraction of the rest. What the budget leaves after
 the work of every step is paid into the accounts, and a turn is taken if it can be paid for.
 The start of a run holds probes and checks that never come again. It is a debt of its own, which is
 paid off alongside, or else it would keep the gauges silent for hundreds of steps.
@@ -12,6 +13,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..quantities.base import Quantity
+from ..step.needs import Need
 from ..step.observer import Observer
 from .overhead import Lap
 
@@ -19,6 +21,7 @@ AIM = 0.9  # of the budget: no clock sees torch's calling a hook, or a disturbed
 LEAST = 0.2  # of the budget goes to the costly gauges, whatever the rest costs
 SAVINGS = 2.0  # an account holds the cost of so many turns
 FREQUENT = 3.0  # shares of the income, where a rare gauge and the start's debt get one each
+NORMS_PART = 0.3  # against 1 for another account, of a step in which both had a turn
 START_STEPS = 5
 CLOSE_STEPS = 3  # are measured after a step that looks wrong
 CLOSE_CREDIT = 3.0  # turns that an account may owe for that
@@ -41,7 +44,8 @@ class Budget:
         self.share = share
         accounts: dict[Hashable, Account] = {}
         for gauge in (gauge for gauge in gauges if not gauge.is_cheap):
-            key = gauge if gauge.cost else (gauge.every, gauge.offset, gauge.takes_two_steps)
+            cadence = (gauge.every, gauge.offset, gauge.takes_two_steps)
+            key = gauge if gauge.cost else (*cadence, _needs_only_norms(gauge))
             accounts.setdefault(key, Account([], gauge.cost)).gauges.append(gauge)
         self._accounts = list(accounts.values())
         self._start, self._steps = Account([], 0.0), 0
@@ -100,8 +104,9 @@ class Budget:
         if not busy:
             self._idle.append(Lap(lap.wall - lap.ours + rest, rest))
         extra = max(0.0, rest - usual) if busy else 0.0
-        for account in busy:
-            _charge(account if account.costs else self._start, extra / len(busy))
+        parts = {a: NORMS_PART if _needs_only_norms(a.gauges[0]) else 1.0 for a in busy}
+        for account, part in parts.items():
+            _charge(account if account.costs else self._start, extra * part / sum(parts.values()))
         allowance = AIM * self.share * lap.wall
         is_spent = usual > (1 - LEAST) * allowance
         income = LEAST * allowance if is_spent else allowance - (rest - extra)
@@ -124,6 +129,10 @@ def _charge(account: Account, seconds: float) -> None:
     account.balance -= seconds
     if account.costs:
         account.costs[-1] += seconds
+
+
+def _needs_only_norms(gauge: Quantity) -> bool:
+    return gauge.needs == {Need.EXAMPLE_NORMS}
 
 
 def _fits_any_step(gauge: Quantity, step: int) -> bool:

@@ -70,6 +70,13 @@ def test_a_costly_start_is_paid_off_without_silencing_the_gauges():
     assert share <= 0.05
 
 
+def test_the_noise_gauges_do_not_wait_for_costlier_ones_of_their_cadence():
+    gauges = [taking(0.1, q.GradVariance, 5), taking(2, q.MeanGSNR, 5)]
+    run, share, _ = train(gauges, 500, budget=0.05)
+    assert len(run.series("grad_variance")) > 4 * len(run.series("mean_gsnr")) >= 12
+    assert share <= 0.05
+
+
 def test_without_it_the_cadence_is_kept_and_the_overhead_is_logged_and_said(capsys):
     run, share, weights = train([taking(1, q.GradVariance, 4)], 41)
     assert run.series("grad_variance").index.tolist() == list(range(0, 41, 4))
