@@ -76,7 +76,13 @@ class FlightRecorder(Observer):
             "loss": step.loss,
             "loss_scale": step.loss_scale,
         }
-        block = self._rank_examples(step) if trigger == "spike" else self._trace(step, report)
+        # Healthy runs have mild spikes too, and to replay each would use up a budget.
+        is_mild = trigger == "spike" and "loss" not in self._high
+        in_passing = any(step.ranks.gather("in passing", is_mild and step.is_over_budget))
+        if trigger == "spike":
+            block = self._rank_examples(step, may_replay=not in_passing)
+        else:
+            block = self._trace(step, report)
         step.readings.add(loss_columns(step))
         if trigger == "spike" and self._high == ["worst_example_loss"]:
             norms = step.readings.record.examples.get(metrics.GRAD_NORM, [0.0])
@@ -97,7 +103,7 @@ class FlightRecorder(Observer):
             r for r in step.ranks.gather("saved", report) if r.get("saved") or r.get("not_saved")
         ]
         report = saved[0] if saved else report
-        step.looks_wrong = True
+        step.looks_wrong = not in_passing
         step.events.ask_for_diagnosis(Urgency.SOON if trigger == "spike" else Urgency.NOW)
         if step.events.writer is not None:
             step.events.event(
@@ -142,11 +148,13 @@ class FlightRecorder(Observer):
         self._quiet_until[trigger] = step + self._pause[trigger]
         return True
 
-    def _rank_examples(self, step: Step) -> Block | None:
+    def _rank_examples(self, step: Step, may_replay: bool) -> Block | None:
         """Put the examples' gradient norms in the record, and return the worst one's block."""
         with suppress(Unavailable):
             if step.withheld & PER_EXAMPLE:
                 raise Unavailable("an event has said why")
+            if not (may_replay or step.needs & PER_EXAMPLE):
+                raise Unavailable("there is no time")
             examples = step.find_examples(True)
             step.readings.add(
                 {metrics.GRAD_NORM: Reading(examples=examples.sq_norms.sqrt().tolist())}

@@ -46,6 +46,7 @@ class Step:
     find_examples: Callable[[bool], Examples]  # True takes a replay, if none were due
     find_groups: Callable[[], Sample]
     looks_wrong: bool = False  # to the flight recorder
+    is_over_budget: bool = False  # on this rank, over the whole run so far
     withheld: set[Need] = field(default_factory=set)  # cannot be met, and an event has said why
     heard_from: set[str] = field(default_factory=set)  # observers with a reading or a failure
     for_this_phase: dict[Hashable, Any] = field(default_factory=dict)

@@ -216,6 +216,7 @@ class StepCycle:
         if (step := self._open) is not None:
             with self._dispatcher.guarded("The step", together=False):
                 step.fetch()
+            step.view.is_over_budget = self._schedule.is_over_budget
             self._dispatcher.emit(Phase.MEASURE, step.view)
             self._dispatcher.emit(Phase.AFTER_MEASURE, step.view)
             with self._dispatcher.guarded("Collecting events"):

@@ -47,6 +47,11 @@ class Schedule:
         anywhere = {i for rank in ranks.gather("idle", idle) for i in rank}
         return [observer for i, observer in enumerate(observers) if i not in anywhere]
 
+    @property
+    def is_over_budget(self) -> bool:
+        total = self.meter.total
+        return self._budget is not None and total.seconds > self._budget.share * total.wall
+
     def step_ended(self, step: Step) -> None:
         lap, budget = self.meter.lap(), self._budget
         if step.number % OVERHEAD_EVERY == OVERHEAD_EVERY - 1:

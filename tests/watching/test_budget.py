@@ -92,6 +92,21 @@ def test_it_closes_in_on_a_step_that_looks_wrong():
     assert {61, 62} <= set(steps) and (steps < 60).sum() <= 2
 
 
+@pytest.mark.parametrize(("cost", "is_replayed"), [(0.01, True), (0.5, False)])
+def test_a_spike_of_the_gradient_alone_is_replayed_only_within_the_budget(cost, is_replayed):
+    torch.manual_seed(0)
+    case = zoo.mlp()
+    with board_for(case.model, [taking(cost, q.GradNorm)], budget=0.05) as board:
+        for step in range(12):
+            loss = case.loss()
+            backpropagate(board, loss + (50 * (loss - loss.detach()) if step == 10 else 0))
+            case.model.zero_grad()
+            Clock.now += 1
+    run = gb.load(board.log_dir)
+    assert run.events.query("kind == 'incident'")["step"].tolist() == [10]
+    assert ("grad_norm" in run.examples) == is_replayed
+
+
 def test_one_that_cannot_be_kept_is_said_once():
     run, _, _ = train([taking(0.5, q.GradNorm), taking(1, q.GradVariance)], 40, budget=0.05)
     assert "cannot be kept" in run.events.set_index("kind")["message"]["budget"]
