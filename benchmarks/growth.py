@@ -11,34 +11,38 @@ from gaugeboard import quantities as q
 
 ROUNDS = 3
 WORKLOADS = [
+    T5,
     T5._replace(size=2),
     T5._replace(size=2, source=1280, target=320),
-    Workload("google/flan-t5-base"),
+    Workload("google/flan-t5-base", size=4),
 ]
 
 
 def gauges():
     return {
         "Variance": [q.GradVariance()],
-        "GSNR, tests, attention": [q.MeanGSNR(), q.InnerTest(), q.AttentionHealth()],
+        "GSNR, a test, attention": [q.MeanGSNR(), q.InnerTest(), q.AttentionHealth()],
     }
+
+
+def all_due():
+    """Every gauge of `standard`. Further Hessian products would hold no more vectors."""
+    *others, curvature = standard_with(500)
+    curvature.max_iter = 3
+    return [*others, curvature]
 
 
 if __name__ == "__main__":
     rows = []
     for workload in WORKLOADS:
-        memory = peak_memory(stepper, workload)
-        row = {"Workload": workload, "Plain step": f"{memory / 2**20:.0f} MiB"}
         others = {name: stepper(workload, quantities) for name, quantities in gauges().items()}
         times = ratios_in_turns(stepper(workload), others, ROUNDS)
+        rows.append({"Workload": workload, **{n: with_spread(each) for n, each in times.items()}})
         del others
         gc.collect()
-        for name, quantities in gauges().items():
-            extra = peak_memory(stepper, workload, quantities) - memory
-            row[name] = f"{with_spread(times[name])}, {extra / 2**20:+.0f} MiB"
-        row["`standard`, all due"] = (
-            f"{peak_memory(stepper, workload, standard_with(500)) / memory:.2f}"
-        )
-        rows.append(row)
+    for row, workload in zip(rows, WORKLOADS, strict=True):
+        memory = peak_memory(stepper, workload)
+        row["Plain peak"] = f"{memory / 2**30:.2f} GiB"
+        row["Peak of `standard`"] = f"{peak_memory(stepper, workload, all_due()) / memory:.2f}"
         print(row, file=sys.stderr)
     show(rows)

@@ -4,9 +4,8 @@ import argparse
 import sys
 from collections import Counter
 
-from overhead import standard_with
 from tables import show
-from workloads import EXPERTS, GPT2, T5, Workload, peak_memory, stepper, whole_run
+from workloads import EXPERTS, GPT2, T5, Workload, stepper, whole_run
 
 import gaugeboard as gb
 from gaugeboard.log.facts import ObserverTimes, Overhead
@@ -26,21 +25,17 @@ def costliest(run):
 
 def measure(workload, steps, budget):
     watched = stepper(workload, "standard", budget=budget)
-    ratio = whole_run(stepper(workload), watched, steps, every=2 if budget else 4)
+    ratio = whole_run(stepper(workload), watched, steps, every=2 if budget else 10)
     run = gb.load(watched.board.log_dir)
     logged = run.facts_of(Overhead)[-1]
-    row = {
+    print({name: round(s, 1) for name, s in costliest(run)}, file=sys.stderr)
+    return {
         f"{steps} steps": workload,
         "Time": ratio,
         "By its own clock": f"{logged.wall / (logged.wall - logged.seconds):.3f}",
         "Incidents": (run.events["kind"] == "incident").sum(),
         **{f"{name} readings": len(run.series(metric)) for name, metric in COUNTED.items()},
     }
-    print({name: round(s, 1) for name, s in costliest(run)}, file=sys.stderr)
-    if budget is None:  # on a step with every gauge due, and with Adam's state in place
-        peak = peak_memory(stepper, workload, standard_with(500))
-        row["Peak memory"] = f"{peak / peak_memory(stepper, workload):.2f}"
-    return row
 
 
 if __name__ == "__main__":
