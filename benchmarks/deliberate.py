@@ -5,7 +5,16 @@ import copy
 import torch
 import transformers as tf
 from setups import CLASSES, SIZES, SPECIAL, UNKNOWN, VOCAB, cnn
-from silent import evaluate, head_of, in_fp16, in_order, layers_of, plant, resuming, with_lora
+from silent.planting import (
+    evaluate,
+    head_of,
+    in_fp16,
+    in_order,
+    layers_of,
+    plant,
+    resuming,
+    with_lora,
+)
 from torch import nn
 from torch.nn import functional as F
 from torch.optim import lr_scheduler

@@ -6,7 +6,7 @@ import torch
 import transformers as tf
 from deliberate import healthy
 from setups import CLASSES, END, PAD, SIZES, START, UNKNOWN, VOCAB, WIDTH, TextEncoder, cnn, padded
-from silent import (
+from silent.planting import (
     clipping,
     evaluate,
     head_of,

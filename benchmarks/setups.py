@@ -1,4 +1,4 @@
-"""Small trainings of ten kinds, and three pretrained models. silent.py plants faults in them."""
+"""Small trainings of ten kinds, and three pretrained models. silent/ plants faults in them."""
 
 import copy
 import random

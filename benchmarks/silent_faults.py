@@ -19,7 +19,7 @@ import pandas as pd
 import torch
 import transformers
 from setups import Setup
-from silent import PLANTS
+from silent.planting import PLANTS
 from tables import show
 from watchers import add_launch_option
 
