@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import launched_loops as loops
 import torch
 import torch.distributed as dist
+from three_ways import ByHand, NoBoard, weights_after
 from torch.distributed.fsdp import fully_shard
 from torch.nn import functional as F
 
@@ -95,12 +96,12 @@ def main():
     dist.init_process_group("gloo")
     for function in (ddp, fsdp):
         folder = Path(function.__name__)
-        plain = loops.weights_after(function, loops.NoBoard)
+        plain = weights_after(function, NoBoard)
         with gb.watch(folder / "launched"):
-            launched = loops.weights_after(function, loops.NoBoard)
+            launched = weights_after(function, NoBoard)
         assert all(map(torch.equal, plain, launched))
-        with loops.ByHand(folder / "by hand") as board:
-            loops.weights_after(function, board)
+        with ByHand(folder / "by hand") as board:
+            weights_after(function, board)
     groups_that_span_the_ranks()
     rows_of_a_dataset_that_the_ranks_share()
     dist.destroy_process_group()

@@ -154,7 +154,8 @@ def test_lightning_starts_its_other_rank_watched_too():
         import sys
         sys.path.append({str(Path(__file__).parent)!r})
         import launched_loops as loops
-        loops.lightning_fit(loops.NoBoard, devices=2, strategy="ddp")
+        from three_ways import NoBoard
+        loops.lightning_fit(NoBoard, devices=2, strategy="ddp")
     """
     Path("fit.py").write_text(dedent(script))
     launched = run(*LAUNCHER, "-o", "log", "fit.py")

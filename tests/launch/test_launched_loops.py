@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from launched_loops import LOOPS, ByHand, NoBoard, assert_same_logs, weights_after
+from launched_loops import LOOPS
+from three_ways import ByHand, NoBoard, assert_same_logs, weights_after
 
 import gaugeboard as gb
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from launched_loops import assert_same_logs
+from three_ways import assert_same_logs
 
 import gaugeboard as gb
 
@@ -20,7 +20,7 @@ from gaugeboard.launch import roll_call
 roll_call._PATIENCE = datetime.timedelta(seconds=1)
 dist.init_process_group("gloo")
 with gb.watch("alone") if dist.get_rank() == 0 else contextlib.nullcontext():
-    ranks.ddp(ranks.loops.NoBoard)
+    ranks.ddp(ranks.NoBoard)
 dist.destroy_process_group()
 """
 

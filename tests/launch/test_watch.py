@@ -15,7 +15,8 @@ import torch
 import transformers as tf
 from hypothesis import given
 from hypothesis import strategies as st
-from launched_loops import NoBoard, batches, net, usual
+from launched_loops import batches, net, usual
+from three_ways import ByHand, NoBoard
 from torch import nn
 from torch.nn import functional as F
 
@@ -136,7 +137,7 @@ class Chain:
 
 
 def test_a_script_with_its_own_board_is_left_to_it(capsys):
-    with gb.watch("ours"), loops.ByHand("theirs") as board:
+    with gb.watch("ours"), ByHand("theirs") as board:
         loops.plain(board)
     assert not Path("ours").exists() and steps_of("theirs") == [list(range(12))]
     assert "watches itself" in capsys.readouterr().err
