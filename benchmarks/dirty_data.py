@@ -51,7 +51,7 @@ def wheel(name, version):
 
 
 def split(rows, count, held_out):
-    rows = random.Random(0).sample(rows, count + held_out)
+    rows = random.Random(0).sample(rows, min(count + held_out, len(rows)))
     return rows[:count], rows[count:]
 
 
@@ -95,7 +95,7 @@ def news(file, topics=None):
         options = {"padding": True, "truncation": True, "max_length": 32, "return_tensors": "pt"}
         return {**tokenizer(list(texts), **options), "labels": torch.tensor(labels)}
 
-    return Task(*split(rows, 1600, 700), model, collate, 1e-4, 16, 3, len(topics), tokenizer)
+    return Task(*split(rows, 1600, 3000), model, collate, 1e-4, 16, 3, len(topics), tokenizer)
 
 
 def english_and_german():

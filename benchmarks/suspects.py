@@ -4,65 +4,22 @@ The scores and thresholds were chosen on seed 0. A task that has been run is onl
 """
 
 import argparse
-import json
 import shutil
-import time
-import warnings
-from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
-import transformers as tf
 from dirty_data import TASKS, planted
+from dirty_training import dirty_run, hush, kept, probabilities, timed, train
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold
 from tables import show
-from torch.utils.data import DataLoader
 
 import gaugeboard as gb
 from gaugeboard.log.visits import read_visits
 
 WORDS = {"mislabelled": "mislabelled", "swapped": "does not belong", "garbled": "garbled"}
-
-
-def train(task, rows, seed, log=None):
-    """With `log`, a copy of it is kept as the first epoch ends."""
-    torch.manual_seed(seed)
-    model = task.model().train()
-    loader = gb.indexed(DataLoader(rows, task.batch_size, True, collate_fn=task.collate))
-    optimizer = torch.optim.AdamW(model.parameters(), task.rate, fused=True)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1.0, 0.0, task.epochs * len(loader))
-    board = log and gb.Board(model, optimizer, log_dir=log, tokenizer=task.tokenizer)
-    for epoch in range(task.epochs):
-        for batch in loader:
-            loss = model(**batch)["loss"]
-            with board(loss) if board else nullcontext():
-                loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
-        if log and epoch == 0:
-            shutil.copytree(log, f"{log}, one epoch")
-    if board:
-        board.close()
-    return model.eval()
-
-
-@torch.no_grad()
-def probabilities(task, model, rows):
-    batches = DataLoader(rows, 32, collate_fn=task.collate)
-    return torch.cat([model(**batch)["logits"].softmax(1) for batch in batches]).numpy()
-
-
-@torch.no_grad()
-def held_out_score(task, model):
-    if task.classes:
-        guesses = probabilities(task, model, task.held_out).argmax(1)
-        return f"{np.mean(guesses == [label for _, label in task.held_out]):.1%}"
-    batches = DataLoader(task.held_out, 20, collate_fn=task.collate)
-    return f"{np.mean([model(**batch).loss.item() for batch in batches]):.3f} nats"
 
 
 def by_cleanlab(task, rows, seed):
@@ -75,31 +32,15 @@ def by_cleanlab(task, rows, seed):
     return (-get_label_quality_scores(np.array([label for _, label in rows]), predicted)).tolist()
 
 
-def timed(function, *args):
-    """In seconds of processor time, which other work on the machine disturbs less."""
-    start = time.process_time()
-    return function(*args), time.process_time() - start
-
-
-def experiment(name, seed, folder):
-    task = TASKS[name]()
-    rows, faults = planted(task, seed)
-    model, seconds = timed(train, task, rows, seed, folder / "dirty")
-    results = {"faults": faults, "seconds": seconds, "before": held_out_score(task, model)}
+def for_comparison(task, seed, folder):
+    """Trains on the unspoiled rows, and has cleanlab judge the spoiled ones."""
+    for log in folder.glob("clean*"):
+        shutil.rmtree(log)
     train(task, task.rows, seed, folder / "clean")
-    if task.classes:
-        results["cleanlab"], results["cleanlab seconds"] = timed(by_cleanlab, task, rows, seed)
-    return results
-
-
-def without_the_listed(name, seed, folder, results):
-    found = gb.suspects(folder / "dirty")
-    listed = sorted(found.loc[found["reason"] != "", "id"])
-    if results.get("dropped") == listed:
-        return results
-    task = TASKS[name]()
-    rest = [row for index, row in enumerate(planted(task, seed)[0]) if index not in listed]
-    return results | {"dropped": listed, "after": held_out_score(task, train(task, rest, seed))}
+    if not task.classes:
+        return {}
+    scores, seconds = timed(by_cleanlab, task, planted(task, seed)[0], seed)
+    return {"cleanlab": scores, "cleanlab seconds": seconds}
 
 
 def quality(scores, faults):
@@ -154,8 +95,6 @@ def scored(folder, results):
         "Listed": len(listed),
         "Spoiled": f"{len(bad)} of {len(faults)}",
         "Right reason": right,
-        "Held out": results["before"],
-        "Without them": results["after"],
         "Clean: finding": verdict(folder / "clean"),
         "Clean: listed": (gb.suspects(folder / "clean")["reason"] != "").sum(),
     }
@@ -168,17 +107,12 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--logs", type=Path, default=Path("runs/suspects"))
     args = parser.parse_args()
-    warnings.simplefilter("ignore")
-    tf.logging.set_verbosity_error()
-    tf.logging.disable_progress_bar()
+    hush()
     tables = [[], [], []]
     for name in args.tasks:
-        folder = args.logs / f"{name}-{args.seed}"
-        if not (saved := folder / "results.json").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            saved.write_text(json.dumps(experiment(name, args.seed, folder)))
-        results = without_the_listed(name, args.seed, folder, json.loads(saved.read_text()))
-        saved.write_text(json.dumps(results))
+        task, folder = TASKS[name](), args.logs / f"{name}-{args.seed}"
+        results = dirty_run(task, args.seed, folder)
+        results |= kept(folder / "others.json", partial(for_comparison, task, args.seed, folder))
         for table, row in zip(tables, scored(folder, results), strict=True):
             table.append({"Task": name, **row})
     for table in tables:
