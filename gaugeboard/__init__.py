@@ -10,8 +10,8 @@ from .errors import GaugeboardError, GaugeboardWarning, LogError, UsageError
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from .dashboard.figure import plot
-    from .dashboard.report import report
+    from .dashboard.page.report import report
+    from .dashboard.picture.figure import plot
     from .diagnosis import Finding, diagnose
     from .diagnosis.suspects import suspects
     from .flight import FlightRecorder, replay
@@ -60,9 +60,9 @@ _HOMES = {
     "masked_mean": ".numerics.masked",
     "masked_var": ".numerics.masked",
     "masked_whiten": ".numerics.masked",
-    "plot": ".dashboard.figure",
+    "plot": ".dashboard.picture.figure",
     "replay": ".flight",
-    "report": ".dashboard.report",
+    "report": ".dashboard.page.report",
     "suspects": ".diagnosis.suspects",
     "verify": ".verification",
     "watch": ".launch.session",

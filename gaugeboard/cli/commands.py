@@ -28,7 +28,7 @@ def _outputs(args: argparse.Namespace) -> dict[Path, Path | None]:
 
 
 def _plot(args: argparse.Namespace) -> int:
-    from ..dashboard.figure import plot
+    from ..dashboard.picture.figure import plot
 
     drawn: dict[Path, int] = {}
     while True:
@@ -36,8 +36,8 @@ def _plot(args: argparse.Namespace) -> int:
             steps = log / STEPS_FILE if log.is_dir() else log.with_name(STEPS_FILE)
             size = steps.stat().st_size if steps.exists() else 0
             if size != drawn.get(log):
-                out = out or steps.with_name("dashboard.png")
-                plot(log, out)
+                out = out or steps.with_name("summary.png" if args.summary else "dashboard.png")
+                plot(log, out, summary=args.summary)
                 print(out, flush=True)
             drawn[log] = size
         if not args.watch:
@@ -46,7 +46,7 @@ def _plot(args: argparse.Namespace) -> int:
 
 
 def _diagnose(args: argparse.Namespace) -> int:
-    from ..diagnosis.verdict import verdict_on
+    from ..diagnosis.terminal import verdict_on
 
     findings, text = verdict_on(logs_at(args.run), args.ignore)
     print(json.dumps(list(map(dataclasses.asdict, findings)), indent=2) if args.json else text)
@@ -66,23 +66,35 @@ def _suspects(args: argparse.Namespace) -> int:
 
 
 def _report(args: argparse.Namespace) -> int:
-    from ..dashboard.report import report
+    from ..dashboard.page.report import report
 
     for log, out in _outputs(args).items():
         print(report(log, out))
     return 0
 
 
+def _serve(args: argparse.Namespace) -> int:
+    from ..dashboard.page.server import serve
+
+    serve(args.runs, args.host, args.port, args.allow_host)
+    return 0
+
+
 def _compare(args: argparse.Namespace) -> int:
-    from ..dashboard.comparison import overlay, partings
+    from ..dashboard.comparison import in_words
+    from ..dashboard.page.report import SUFFIXES, write_report
+    from ..dashboard.picture.overlay import overlay
     from ..log.reader import load
 
     runs = [load(log) for folder in args.runs for log in logs_at(folder)]
     if len(runs) < 2:
         raise UsageError("There is nothing to compare one run with. Pass two or more.")
-    sentences = partings(runs)
-    overlay(runs, sentences, args.output)
-    print(printable("\n".join(sentences)), args.output, sep="\n")
+    sentences = in_words(runs)
+    if args.output.suffix.lower() in SUFFIXES:
+        write_report(runs, args.output)
+    else:
+        overlay(runs, sentences, args.output)
+    print(*map(printable, sentences), args.output, sep="\n")
     return 0
 
 
@@ -138,7 +150,7 @@ def _repair(args: argparse.Namespace) -> int:
 def _demo(args: argparse.Namespace) -> int:
     from .demo import run_demo
 
-    print(run_demo(args.model, args.log_dir, args.steps))
+    run_demo(args.model, args.log_dir, args.steps)
     return 0
 
 
@@ -198,6 +210,9 @@ def _parser() -> argparse.ArgumentParser:
     sub = command(
         _plot, "draw the dashboard", "run", "PNG, PDF or SVG (default: RUN/dashboard.png)"
     )
+    sub.add_argument(
+        "--summary", action="store_true", help="one screen only (default file: RUN/summary.png)"
+    )
     sub.add_argument("--watch", action="store_true", help="draw again whenever the log grows")
     sub.add_argument(
         "--interval",
@@ -220,7 +235,31 @@ def _parser() -> argparse.ArgumentParser:
         help="how many rows (default: 20 in the terminal, and all in a file)",
     )
     command(_report, "write one HTML file to share", "run", "default: RUN/report.html")
-    sub = command(_compare, "overlay runs and say where they part", output="default: compare.png")
+    sub = command(_serve, "show runs in the browser while they train")
+    sub.add_argument("runs", metavar="RUN", type=Path, nargs="+", help="logs, or folders of logs")
+    sub.add_argument(
+        "--port",
+        metavar="N",
+        type=int,
+        help="0 is any free one (default: the first free from 8760)",
+    )
+    sub.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help="the address to listen on. There is no password (default: %(default)s)",
+    )
+    sub.add_argument(
+        "--allow-host",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="another name under which the page is reached, such as a proxy's",
+    )
+    sub = command(
+        _compare,
+        "say which run did better, how their settings differ, and where they part",
+        output="PNG, PDF, SVG or HTML (default: compare.png)",
+    )
     sub.add_argument("runs", metavar="RUN", type=Path, nargs="+")
     sub.set_defaults(output=Path("compare.png"))
     sub = command(

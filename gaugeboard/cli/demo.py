@@ -1,5 +1,8 @@
 """A real T5 goes to NaN in fp16, is diagnosed and repaired, and trains on."""
 
+import shlex
+import shutil
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -14,8 +17,8 @@ from tqdm import tqdm
 
 from .. import corpus
 from ..capture.torch_private.autograd import TorchDispatchMode
-from ..dashboard.figure import plot
-from ..dashboard.report import report
+from ..dashboard.page.report import report
+from ..dashboard.picture.figure import plot
 from ..diagnosis import diagnose, verdict_text
 from ..errors import GaugeboardWarning, UsageError
 from ..log.reader import load
@@ -39,8 +42,7 @@ class QuickFp16(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
-def run_demo(source: str, log_dir: Path | None, steps: int) -> Path:
-    """Tell the story, and return the dashboard's path."""
+def run_demo(source: str, log_dir: Path | None, steps: int) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
@@ -74,9 +76,22 @@ def run_demo(source: str, log_dir: Path | None, steps: int) -> Path:
         print("\n4. Training on, still in fp16.", flush=True)
         _train(model, tokenizer, batches, log_dir, STEPS_BEFORE_REPAIR, steps)
 
-    print("\n5. The report and the dashboard:", report(log_dir), sep="\n")
-    plot(log_dir, log_dir / "dashboard.png")
-    return log_dir / "dashboard.png"
+    print("\n5. The dashboard, and its summary:")
+    for name in ("dashboard.png", "summary.png"):
+        plot(log_dir, log_dir / name, summary=name == "summary.png")
+        print(log_dir / name)
+    print(f"\n6. Open the page in a browser:\n{report(log_dir).resolve().as_uri()}")
+    print("or serve it, as you would while a run trains:")
+    print(_command(), "serve", shlex.quote(str(log_dir)))
+
+
+def _command() -> str:
+    """`make demo` runs it from an environment that is not on the PATH."""
+    return (
+        "gaugeboard"
+        if shutil.which("gaugeboard")
+        else f"{shlex.quote(sys.executable)} -m gaugeboard"
+    )
 
 
 def _train(

@@ -3,13 +3,14 @@
 from .. import metrics
 from ..log.run import Run
 from .names import clipped
-from .panels import ExampleCloud, HeatMap, Histogram, JointHistogram, Lines, Panel, Rates, Sharpness
+from .panels import ExampleCloud, Histogram, JointHistogram, Layers, Lines, Panel, Rates, Sharpness
 
 _LEARNING: list[Panel] = [
     Lines(
         "Loss",
         "It should fall. Crosses along the top are steps where it was not finite.",
         {metrics.LOSS: "training", metrics.EVAL_LOSS: "evaluation", metrics.VAL_LOSS: "validation"},
+        overlaid=2,
     ),
     Lines(
         "Gradient norm",
@@ -42,16 +43,6 @@ _LEARNING: list[Panel] = [
         "−1 has not left the start, 0 is the minimum, and past +1 the loss rises.",
         {metrics.ALPHA: "alpha"},
         {1: "far wall"},
-    ),
-    HeatMap(
-        "Gradient norm by layer",
-        "Look for a layer that lights up before the others.",
-        metrics.GRAD_NORM,
-    ),
-    HeatMap(
-        "Update share by layer",
-        "A layer far above the rest is being thrown about.",
-        metrics.UPDATE_RATIO,
     ),
 ]
 
@@ -107,14 +98,6 @@ _NOISE: list[Panel] = [
         "Per-example clipping",
         "What DP-SGD would clip, and how much of the direction it would keep.",
         {metrics.CLIPPED_SHARE: "share clipped", metrics.CLIPPING_COSINE: "cosine"},
-    ),
-    HeatMap(
-        "Gradient variance by layer", "Where the examples disagree most.", metrics.GRAD_VARIANCE
-    ),
-    HeatMap(
-        "Signal-to-noise by layer",
-        "Bright layers have a direction that the examples agree on.",
-        metrics.GRAD_SNR,
     ),
     Histogram(
         "Gradient elements",
@@ -174,12 +157,6 @@ _SHARPNESS: list[Panel] = [
             metrics.ADAM_EPS_SHARE_ACTIVE: "those with gradients",
         },
     ),
-    HeatMap(
-        "Where the sharpest direction lies",
-        "Each parameter's share of the top eigenvector.",
-        metrics.HESSIAN_TOP_SHARE,
-        log=False,
-    ),
 ]
 
 _OVERFLOW: list[Panel] = [
@@ -217,26 +194,6 @@ _OVERFLOW: list[Panel] = [
         "Loss scale",
         "It halves on each overflow. A scale that keeps falling has another cause.",
         {metrics.LOSS_SCALE: ""},
-    ),
-    HeatMap("Largest activation by module", "fp16 ends at 65504.", metrics.ACTIVATION_MAX),
-    HeatMap(
-        "fp16 headroom by module",
-        "The brightest module will overflow first.",
-        metrics.FP16_HEADROOM,
-        low_is_bad=True,
-        log=False,
-    ),
-    HeatMap(
-        "Largest attention logit by layer",
-        "Growth usually begins in one layer.",
-        metrics.ATTENTION_LOGIT_MAX,
-    ),
-    HeatMap(
-        "Attention entropy by layer",
-        "A layer that turns bright has collapsed.",
-        metrics.ATTENTION_ENTROPY,
-        low_is_bad=True,
-        log=False,
     ),
 ]
 
@@ -293,17 +250,61 @@ _EXPERTS: list[Panel] = [
         "In the lowest layer. Near zero, the router is sure of every token.",
         {metrics.ROUTER_ENTROPY: ""},
     ),
-    HeatMap(
-        "Dead experts by layer",
-        "A bright layer uses few of its experts.",
-        metrics.DEAD_EXPERTS,
-        log=False,
+]
+
+LAYERS = [
+    Layers("Gradient norm", "Look for a layer that moves before the others.", metrics.GRAD_NORM),
+    Layers(
+        "Update share",
+        "A layer far above the rest is being thrown about, and one at zero does not train.",
+        metrics.UPDATE_RATIO,
+        may_be_infinite=True,
     ),
-    HeatMap(
-        "Load on the busiest expert by layer",
+    Layers("Gradient variance", "Where the examples disagree most.", metrics.GRAD_VARIANCE),
+    Layers(
+        "Signal-to-noise",
+        "High where the examples agree on a direction.",
+        metrics.GRAD_SNR,
+        may_be_infinite=True,
+    ),
+    Layers(
+        "Sharpest direction",
+        "Each parameter's share of the top eigenvector.",
+        metrics.HESSIAN_TOP_SHARE,
+        large_change=0.5,
+    ),
+    Layers("Largest activation", "fp16 ends at 65504.", metrics.ACTIVATION_MAX),
+    Layers(
+        "fp16 headroom",
+        "In bits. The lowest module will overflow first. An output of zero is left blank.",
+        metrics.FP16_HEADROOM,
+        low_is_bad=True,
+        large_change=4,
+        may_be_infinite=True,
+    ),
+    Layers(
+        "Largest attention logit",
+        "Growth usually begins in one layer.",
+        metrics.ATTENTION_LOGIT_MAX,
+    ),
+    Layers(
+        "Attention entropy",
+        "In nats. A layer near zero has collapsed.",
+        metrics.ATTENTION_ENTROPY,
+        low_is_bad=True,
+        large_change=2,
+    ),
+    Layers(
+        "Dead experts",
+        "Those that get next to no tokens.",
+        metrics.DEAD_EXPERTS,
+        large_change=4,
+    ),
+    Layers(
+        "Load on the busiest expert",
         "Collapse usually begins in one layer.",
         metrics.EXPERT_LOAD,
-        log=False,
+        large_change=2,
     ),
 ]
 
@@ -352,3 +353,7 @@ def sections(run: Run) -> dict[str, list[Panel]]:
         for question, panels in {**QUESTIONS, "Your own numbers": own[:MAX_OWN_PANELS]}.items()
     }
     return {question: panels for question, panels in found.items() if panels}
+
+
+def layer_views(run: Run) -> list[Layers]:
+    return [view for view in LAYERS if view.metric in run.layer_metrics]

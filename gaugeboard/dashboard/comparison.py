@@ -1,24 +1,23 @@
-"""Runs side by side, and where they part."""
+"""Which of several runs did better, and where they part."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from .. import metrics
-from ..diagnosis.signals import first
+from ..diagnosis.signals import first, loss_is_no_level, losses
 from ..log.run import Run
-from .catalogue import sections
-from .panels import ESTIMATES_NOTE, Lines, choose_scale, draw_series, mark_estimates
-from .sheet import Sheet, dress, step_range
-from .style import GREY, Picture, number, styled
+from .differences import differences
+from .names import number
 
+_SURE = 2.0  # standard errors
+_FEWEST = 5  # readings of a training curve are averaged, or else its last tenth
 _ROUNDING = 1e-5
 _CLEARLY = 0.1
 
 
-def _labels(runs: Sequence[Run]) -> list[str]:
+def labels(runs: Sequence[Run]) -> list[str]:
     names = [run.name for run in runs]
     return names if len(set(names)) == len(names) else [str(run.path) for run in runs]
 
@@ -48,11 +47,11 @@ def _parting(base: Run, other: Run) -> str:
     values = " against ".join(
         number(run.series(metric)[found[metric]], digits=6) for run in (base, other)
     )
-    losses = [run.series(metrics.LOSS)[shared] for run in (base, other)]
-    smooth = [loss.rolling(5, min_periods=1, center=True).median() for loss in losses]
+    curves = [run.series(metrics.LOSS)[shared] for run in (base, other)]
+    smooth = [loss.rolling(5, min_periods=1, center=True).median() for loss in curves]
     apart = first(
         _differs(smooth[0], smooth[1], _CLEARLY)
-        | (np.isfinite(losses[0]) != np.isfinite(losses[1]))
+        | (np.isfinite(curves[0]) != np.isfinite(curves[1]))
     )
     ending = (
         f"stay within {_CLEARLY:.0%}"
@@ -64,44 +63,65 @@ def _parting(base: Run, other: Run) -> str:
     )
 
 
-def partings(runs: Sequence[Run]) -> list[str]:
-    """Where each run leaves the first."""
-    base, *others = _labels(runs)
-    return [
-        f"{base} and {name}: {_parting(runs[0], run)}"
-        for name, run in zip(others, runs[1:], strict=True)
-    ]
+def _scores(runs: Sequence[Run]) -> tuple[str, list[pd.Series]]:
+    """The most telling measure that both have."""
+    held_out = (metrics.EVAL_LOSS, metrics.VAL_LOSS)
+    found = [max(map(run.series, held_out), key=len) for run in runs]
+    if all(map(len, found)):
+        return "held-out loss", found
+    if all(map(len, found := [run.series(metrics.REWARD) for run in runs])):
+        return "reward", found
+    return "training loss", list(map(losses, runs))
 
 
-def overlay(runs: Sequence[Run], sentences: list[str], out: str | os.PathLike[str]) -> Picture:
-    chosen: dict[str, dict[str, Lines]] = {}
-    for run in runs:
-        for question, panels in sections(run).items():
-            chosen.setdefault(question, {}).update(
-                {p.title: p for p in panels if isinstance(p, Lines)}
-            )
-    with styled():
-        sheet = Sheet()
-        sheet.write(", ".join(_labels(runs)), 20, fontweight="bold")
-        for sentence in sentences:
-            sheet.write(sentence)
-        for question, lines in chosen.items():
-            sheet.section(question, list(lines.values()))
-        picture, placed = sheet.build()
-        for panel, axes in placed:
-            assert isinstance(panel, Lines)
-            metric = next(m for m in panel.metrics if any(m in run.scalars for run in runs))
-            estimates = False
-            for look, (run, label) in enumerate(zip(runs, _labels(runs), strict=True)):
-                series = run.series(metric)
-                draw_series(axes, series, look, f" {label}")  # a leading _ would hide it
-                estimates |= mark_estimates(axes, run, series, look)
-            for level in panel.levels:
-                axes.axhline(level, color=GREY, linestyle=":", linewidth=1)
-            choose_scale(
-                axes, np.concatenate([*(run.series(metric) for run in runs), list(panel.levels)])
-            )
-            axes.legend(loc="best")
-            dress(axes, panel, metric + ESTIMATES_NOTE * estimates, step_range(runs))
-        picture.write(out)
-    return picture
+def _better(runs: Sequence[Run], names: Sequence[str]) -> str:
+    measure, scores = _scores(runs)
+    pair = " and ".join(names)
+    if not all(map(len, scores)):
+        why = "no reward or held-out loss" if any(map(loss_is_no_level, runs)) else "no steps"
+        return f"{pair} cannot be ranked, since one has {why}."
+    end = min(run.series(metrics.LOSS).index.max() for run in runs)
+    broken = [not np.isfinite(run.series(metrics.LOSS).tail(1)).all() for run in runs]
+    if all(broken):
+        return f"Neither of {pair} did well: both end with a loss that is not finite."
+    if any(broken):
+        good, bad = names[::-1] if broken[0] else names
+        return f"{good} did better than {bad}, which ends with a loss that is not finite."
+    scores = [score[np.isfinite(score)].loc[: end + 1] for score in scores]
+    if not all(map(len, scores)):
+        return f"{pair} cannot be ranked, since one has no {measure} by step {end}."
+    count = 1 if measure == "held-out loss" else max(_FEWEST, min(map(len, scores)) // 10)
+    tails = [score.tail(count) for score in scores]
+    means = [tail.mean() for tail in tails]
+    when = "in the last reading" if count == 1 else f"over the last {min(map(len, tails))} readings"
+    error = 0.0 if count == 1 else _standard_error(tails[0], tails[1])
+    best = int(np.argmax(means) if measure == "reward" else np.argmin(means))
+    figures = f"{measure} {number(means[best])} against {number(means[1 - best])}"
+    proof = f"{figures}, {when} up to step {end}"
+    chance = [run.series(metrics.CHANCE_LOSS).max() for run in runs]
+    if measure != "reward" and abs(chance[0] - chance[1]) > 0.01:
+        return f"{pair} cannot be ranked, since they predict different sets of labels."
+    if not abs(means[0] - means[1]) > max(_SURE * error, _ROUNDING * abs(means[0])):
+        return f"Neither of {pair} did clearly better: {proof}."
+    caveat = " Log a held-out loss to be sure." * (measure == "training loss")
+    return f"{names[best]} did better than {names[1 - best]}: {proof}.{caveat}"
+
+
+def _standard_error(a: pd.Series, b: pd.Series) -> float:
+    """Of the difference of their means. Runs on the same batches share most of their noise."""
+    return float((a - b).sem() if a.index.equals(b.index) else np.hypot(a.sem(), b.sem()))
+
+
+def verdicts(runs: Sequence[Run], names: Sequence[str]) -> list[str]:
+    """Each run against the first."""
+    sentences = []
+    for run, name in zip(runs[1:], names[1:], strict=True):
+        sentences += [_better([runs[0], run], [names[0], name]), _parting(runs[0], run)]
+    return sentences
+
+
+def in_words(runs: Sequence[Run]) -> list[str]:
+    names, table = labels(runs), differences(runs)
+    rows = [f"  {setting}: {' against '.join(values)}" for setting, values in table.items()]
+    heading = f"Settings, {' against '.join(names)}:" if rows else "Their logged settings agree."
+    return [*verdicts(runs, names), heading, *rows]

@@ -1,11 +1,12 @@
-"""Short names for layers."""
+"""Short names for layers, where a layer lies in its model, and numbers as text."""
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 _SHORTENINGS = (
     (r"^(base_model\.model\.|transformer\.|model\.)+", ""),
-    (r"\.(default\.)?weight$", ""),
+    (r"(?<=[^\d.])(\d*)\.(default\.)?weight$", r"\1"),
     (r"\blayer\.\d\.(?=SelfAttention|EncDecAttention|DenseReluDense)", ""),
     (r"\b(block|blocks|layers|h)\.(?=\d)", "block."),
     (r"(?<=coder\.)(block|layer)\.(?=\d)", ""),
@@ -17,6 +18,13 @@ _SHORTENINGS = (
     (r"\.", " "),
 )
 _MAX_LENGTH = 44
+OUTSIDE = "outside"
+
+
+def _shortened(name: str) -> str:
+    for pattern, replacement in _SHORTENINGS:
+        name = re.sub(pattern, replacement, name)
+    return name
 
 
 def readable(name: str) -> str:
@@ -24,9 +32,7 @@ def readable(name: str) -> str:
     >>> readable("encoder.block.7.layer.1.DenseReluDense.wo.weight")
     'encoder 7 feed-forward wo'
     """
-    for pattern, replacement in _SHORTENINGS:
-        name = re.sub(pattern, replacement, name)
-    return clipped(name, _MAX_LENGTH)
+    return clipped(_shortened(name), _MAX_LENGTH)
 
 
 def clipped(text: str, length: int) -> str:
@@ -34,16 +40,39 @@ def clipped(text: str, length: int) -> str:
     return text if len(text) <= length else f"…{text[1 - length :]}"
 
 
-def row_labels(names: Sequence[str], room: int) -> dict[int, str]:
-    """A label for each row if they fit, and otherwise for the first row of each block."""
-    labels = [readable(name) for name in names]
-    if len(labels) <= room:
-        return {row: clipped(label, 26) for row, label in enumerate(labels)}
-    blocks = [found[0] if (found := re.match(r".*?\b\d+\b", label)) else "" for label in labels]
-    chosen: dict[int, str] = {}
-    for row, (label, block) in enumerate(zip(labels, blocks, strict=True)):
-        starts = block != blocks[row - 1] if block else not any(blocks)
-        apart = not chosen or row - max(chosen) >= len(labels) / room
-        if apart and (starts or row == len(labels) - 1):
-            chosen[row] = clipped(block or label, 26)
-    return chosen
+class Place(NamedTuple):
+    depth: str
+    kind: str
+
+
+def places(names: Sequence[str]) -> list[Place]:
+    """A place of its own for each. The depth is the name up to its first number.
+
+    >>> [*map(tuple, places(["shared.weight", "encoder.block.7.layer.0.SelfAttention.q.weight"]))]
+    [('outside', 'embedding'), ('encoder 7', 'attention q')]
+    >>> [*map(tuple, places(["fc.weight", "fc.bias"]))]
+    [('fc', 'weight'), ('fc', 'bias')]
+    """
+    numbered = [re.fullmatch(r"(?s)((?:.*? )??\d+)(?: (.*))?", _shortened(name)) for name in names]
+    taken: dict[Place, None] = {}
+    for name, found in zip(names, numbered, strict=True):
+        if found:
+            place = Place(found[1], found[2] or "output")
+        elif any(numbered):
+            place = Place(OUTSIDE, _shortened(name))
+        else:
+            owner, _, last = name.rpartition(".")
+            place = Place(_shortened(owner), last) if owner else Place(name, "output")
+        while place in taken:
+            place = Place(place.depth, f"{place.kind}′")
+        taken[place] = None
+    return list(taken)
+
+
+def number(value: float, _position: int | None = None, digits: int = 4) -> str:
+    """
+    >>> number(0.00002), number(250000.0), number(0.5), number(float("nan"))
+    ('2e-5', '2.5e5', '0.5', 'NaN')
+    """
+    text = f"{value:.{digits}g}".replace("nan", "NaN")
+    return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")

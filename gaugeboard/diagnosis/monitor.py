@@ -16,6 +16,7 @@ import msgspec
 from ..errors import GaugeboardError
 from ..log.folders import PARTS_DIR, STEPS_FILE, VISITS_FILE
 from ..log.reader import assemble
+from ..log.run import from_step
 from .finding import Finding
 from .verdict import diagnose
 
@@ -24,12 +25,12 @@ SHORT_LOG_BYTES = 4 * 2**20  # read in about a tenth of a second
 
 def findings_since(folder: Path, first_step: int) -> list[Finding]:
     """Those of the steps from `first_step` on, where a resumed run took over."""
-    assembly = assemble(folder)[0]
-    findings = diagnose(assembly.run(folder))
+    run = assemble(folder)[0].run(folder)
+    findings = diagnose(run)
     own = [finding for finding in findings if finding.step >= first_step]
     if len(own) < len(findings):  # a cause is reported once, so an old case hides a new one
         known = {finding.cause for finding in own}
-        later = diagnose(assembly.run(folder, since=first_step))
+        later = diagnose(from_step(run, first_step))
         own += [f for f in later if f.cause not in known and f.step >= first_step]
     return own
 

@@ -1,13 +1,13 @@
 """Looks for each cause, and folds after-effects under their root cause."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from .. import metrics
 from ..arguments import known_causes
-from ..errors import printable
-from ..log.facts import LoopLines, Overhead, Settings
+from ..log.facts import LoopLines, Settings
 from ..log.folders import logs_inside
 from ..log.reader import RunOrPath, load
 from ..log.run import Run
@@ -15,7 +15,6 @@ from .causes.not_checked import failed_search
 from .finding import SEVERITIES, Finding
 from .registry import NO_PROGRESS, REGISTRY, Symptom, causes_in_order
 from .signals import script_ending
-from .tuning import remarks
 
 # Most gauges are read every tenth step, so a cause may show a little after its effect.
 SAMPLING_LAG = 20
@@ -34,7 +33,15 @@ def diagnose(run: RunOrPath, *, ignore: str | Iterable[str] = ()) -> list[Findin
     if not isinstance(run, Run) and (logs := logs_inside(Path(run))):
         names = known_causes(ignore)
         return [replace(f, run=log.name) for log in logs for f in diagnose(log, ignore=names)]
-    run = load(run)
+    return examine(load(run), ignore).findings
+
+
+class Examination(NamedTuple):
+    findings: list[Finding]
+    ruled_out: list[str]  # causes whose check has looked, and has found nothing
+
+
+def examine(run: Run, ignore: str | Iterable[str] = ()) -> Examination:
     ignored = {*known_causes(ignore), *run.facts_of(Settings)[-1].ignored}
     findings, excluded = [], []
     for cause in (cause for cause in causes_in_order() if cause.name not in ignored):
@@ -67,7 +74,7 @@ def diagnose(run: RunOrPath, *, ignore: str | Iterable[str] = ()) -> list[Findin
             own_severity[id(finding)],
         )
 
-    return sorted(findings, key=importance)
+    return Examination(sorted(findings, key=importance), excluded)
 
 
 def _point_into_code(finding: Finding, run: Run) -> None:
@@ -121,19 +128,3 @@ def verdict_text(run: Run, findings: list[Finding]) -> str:
     if not steps:
         return "The log has no steps yet."
     return f"Nothing wrong was found in {steps} step{'s' * (steps != 1)}. {closing}".strip()
-
-
-def verdict_on(logs: Sequence[Path], ignore: str | Iterable[str] = ()) -> tuple[list[Finding], str]:
-    """The findings of one log or of several, and what a terminal is to show of them."""
-    everything, texts = [], []
-    for log in logs:
-        run = load(log)
-        findings = diagnose(run, ignore=ignore)
-        several = len(logs) > 1
-        everything += [replace(f, run=log.name) for f in findings] if several else findings
-        is_sound = all(finding.severity == "note" for finding in findings)
-        asides = remarks(run) if is_sound else []
-        asides += [overhead.sentence for overhead in run.facts_of(Overhead)[-1:]]
-        texts.append(f"== {log} ==\n" * several + verdict_text(run, findings))
-        texts += ["\n".join(asides)] if asides else []
-    return everything, printable("\n\n".join(texts))

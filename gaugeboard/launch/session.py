@@ -171,7 +171,7 @@ class Watch:
         elif not self.saw_training:
             self._say(_NO_TRAINING)
         if logs:
-            from ..diagnosis.verdict import verdict_on
+            from ..diagnosis.terminal import verdict_on
 
             with suppress(GaugeboardError), warning_by(self._say):  # the script may have removed it
                 self.findings, text = verdict_on(list(map(_short, logs)), self._ignored)

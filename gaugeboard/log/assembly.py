@@ -1,6 +1,7 @@
 """Checks the lines of a log and merges them into steps."""
 
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from .columns import USERS, Columns, Layers, Row
 from .facts import KINDS, Settings
 from .format import MAX_STEP, NAME_TABLES, settings_in
 from .run import Run
+from .visits import Visits
 
 _INCIDENT_FIELDS: dict[str, Any] = {
     "module": str | None,
@@ -41,6 +43,7 @@ class Assembly:
         self._newest = -1
         self._resumed_at: int | None = None
         self._superseded = 0
+        self._first_change = 0
 
     def add(self, line: dict[str, Any]) -> None:
         kind, step = line["type"], line["step"]
@@ -66,10 +69,13 @@ class Assembly:
                 self._rows[step] = row
         else:
             raise ValueError("its type is unknown")
+        if kind not in ("event", "fact"):
+            self._first_change = min(self._first_change, step)
 
     def add_stretch(self, stretch: Columns) -> None:
         self._stretches += [self.take_rows(), stretch] if self._rows else [stretch]
         self._newest = int(stretch.steps.max(initial=self._newest))
+        self._first_change = int(stretch.steps.min(initial=self._first_change))
 
     def take_rows(self) -> Columns:
         rows, self._rows = self._rows, {}
@@ -87,18 +93,22 @@ class Assembly:
         """A name table of run.json that is too short for most of the lines that use it."""
         return next((table for table, balance in self._fits.items() if balance < 0), None)
 
-    def run(self, folder: Path | None, since: int = 0) -> Run:
-        every = [*self._stretches, Columns.of(self._rows)]
-        stretches = [stretch.between(since, MAX_STEP) for stretch in every]
-        events = [event for event in self._events if event["step"] >= since]
-        facts = [f for f in self._facts if f["step"] >= since or f["kind"] == Settings.kind()]
+    def take_first_change(self) -> int:
+        """The first step whose numbers have changed since the last call."""
+        step, self._first_change = self._first_change, MAX_STEP
+        return step
+
+    def run(self, folder: Path | None, visits: Callable[[], Visits] | None = None) -> Run:
+        """Lines that are added later do not change it."""
+        stretches, facts = [*self._stretches, Columns.of(self._rows)], list(self._facts)
         if not any(fact["kind"] == Settings.kind() for fact in facts):
             # Format version 1 kept only the last resumption's settings, in run.json.
             first = min((int(each.steps[0]) for each in stretches if len(each.steps)), default=0)
             step = first if self._resumed_at is None else self._resumed_at
             data = settings_in(self._header).data()
             facts = [{"step": step, "kind": Settings.kind(), "data": data}, *facts]
-        return Run(folder, self._header, stretches, events, facts, self._superseded)
+        events = list(self._events)
+        return Run(folder, self._header, stretches, events, facts, self._superseded, visits)
 
     def _add_fact(self, step: int, kind: Any, data: Any) -> None:
         if not isinstance(kind, str) or not isinstance(data, dict):

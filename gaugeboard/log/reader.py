@@ -4,10 +4,10 @@ import codecs
 import gc
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import orjson
@@ -16,6 +16,7 @@ from ..errors import LogError, warn
 from .assembly import Assembly
 from .folders import HEADER_FILE, STEPS_FILE, log_folder, logs_inside
 from .format import FORMAT, MAX_LINE_BYTES, MAX_NESTING, NAME_TABLES, VERSION, settings_in
+from .lines import lines_of, refuse_utf16
 from .packed_steps import from_part, to_part
 from .packing import Part, parts_of
 from .run import Run
@@ -42,40 +43,62 @@ def load(log_dir: RunOrPath) -> Run:
 
 def assemble(folder: Path) -> tuple[Assembly, int]:
     """A folder's lines, and the number of damaged ones."""
-    assembly, path = Assembly(read_header(folder)), folder / STEPS_FILE
-    damaged, garbage, collecting = 0, None, gc.isenabled()
+    reading, path = StepReading(folder), folder / STEPS_FILE
+    collecting = gc.isenabled()
     gc.disable()  # nothing here is garbage, and looking for it slows a long log down
     try:
         with parts_of(path, lines_of(path)) as part:
-            for number, text in enumerate(lines_of(path), start=1):
-                try:
-                    if text.isspace():
-                        continue
-                    if (line := _parse(text))["type"] == "packed":
-                        assembly.add_stretch(from_part(part(line["file"], line["crc32"])))
-                    else:
-                        assembly.add(line)
-                except _DAMAGE as error:
-                    damaged += 1
-                    torn = text.startswith(b'{"') and not text.rstrip().endswith(b"}")
-                    garbage = garbage or (None if torn else f"line {number}: {error}")
-                    if damaged <= _MAX_DAMAGE_EVENTS:
-                        assembly.add_damage(f"{STEPS_FILE}:{number}", f"Line skipped: {error}")
+            reading.take(lines_of(path), part)
     except OSError as error:
-        raise LogError(f"Cannot read {folder / STEPS_FILE}: {error.strerror}.") from None
+        raise LogError(f"Cannot read {path}: {error.strerror}.") from None
     finally:
         if collecting:
             gc.enable()
-    if (table := assembly.misfit_table()) is not None:
-        raise LogError(
-            f"{folder / HEADER_FILE} lists fewer {table} than the lines of {STEPS_FILE} have "
-            "values for. It is damaged, or belongs to another run. Put back this run's own."
-        )
-    if garbage and not assembly.has_steps:
-        raise LogError(
-            f"No step can be read from {folder / STEPS_FILE}. The trouble with {garbage}."
-        )
-    return assembly, damaged
+    return reading.finished(), reading.damaged
+
+
+class StepReading:
+    """Takes the lines of a folder's steps, at once or a few at a time."""
+
+    def __init__(self, folder: Path) -> None:
+        self.assembly, self.damaged = Assembly(read_header(folder)), 0
+        self._folder, self._lines = folder, 0
+        self._garbage: str | None = None  # the first damage that is no torn line
+
+    def take(self, lines: Iterator[bytes], part: Callable[[str, int], Part]) -> None:
+        for text in lines:
+            self._lines += 1
+            try:
+                if text.isspace():
+                    continue
+                if (line := _parse(text))["type"] == "packed":
+                    self.assembly.add_stretch(from_part(part(line["file"], line["crc32"])))
+                else:
+                    self.assembly.add(line)
+            except _DAMAGE as error:
+                self._skip(text, error)
+
+    def _skip(self, text: bytes, error: Exception) -> None:
+        self.damaged += 1
+        torn = text.startswith(b'{"') and not text.rstrip().endswith(b"}")
+        self._garbage = self._garbage or (None if torn else f"line {self._lines}: {error}")
+        if self.damaged <= _MAX_DAMAGE_EVENTS:
+            self.assembly.add_damage(f"{STEPS_FILE}:{self._lines}", f"Line skipped: {error}")
+
+    def finished(self) -> Assembly:
+        """Raises if the lines so far cannot be this run's."""
+        if (table := self.assembly.misfit_table()) is not None:
+            raise LogError(
+                f"{self._folder / HEADER_FILE} lists fewer {table} than the lines of {STEPS_FILE} "
+                "have values for. It is damaged, or belongs to another run. "
+                "Put back this run's own."
+            )
+        if self._garbage and not self.assembly.has_steps:
+            raise LogError(
+                f"No step can be read from {self._folder / STEPS_FILE}. "
+                f"The trouble with {self._garbage}."
+            )
+        return self.assembly
 
 
 class StepPacker:
@@ -111,7 +134,7 @@ def read_header(folder: Path) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
             text = file.read(MAX_LINE_BYTES + 1)
-        _refuse_utf16(text, path)
+        refuse_utf16(text, path)
         header = _parse(text)
     except (OSError, ValueError) as error:
         raise LogError(f"{path} is damaged, or is not gaugeboard's: {error}.") from None
@@ -131,27 +154,6 @@ def read_header(folder: Path) -> dict[str, Any]:
     except ValueError as error:
         raise LogError(f"{path} is damaged: {error}.") from None
     return header
-
-
-def _refuse_utf16(start: bytes, path: Path) -> None:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise LogError(f"{path} was saved as UTF-16. Save it as UTF-8.")
-
-
-def lines_of(path: Path) -> Iterator[bytes]:
-    if not path.exists():
-        return
-    with open(path, "rb") as file:
-        _refuse_utf16(file.peek(2), path)
-        while text := file.readline(MAX_LINE_BYTES + 1):
-            if len(text) > MAX_LINE_BYTES and not text.endswith(b"\n"):
-                _skip_line(file)
-            yield text.removeprefix(codecs.BOM_UTF8) or b"\n"
-
-
-def _skip_line(file: BinaryIO) -> None:
-    while (rest := file.readline(2**20)) and not rest.endswith(b"\n"):
-        pass
 
 
 def _parse(text: bytes) -> dict[str, Any]:

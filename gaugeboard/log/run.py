@@ -1,6 +1,7 @@
 """A run as pandas frames."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ import pandas as pd
 from ..errors import UsageError
 from .columns import USERS, Column, Columns, example_frame, joined
 from .facts import F, Settings
-from .format import EVENT_COLUMNS, FACT_COLUMNS, name_beside
+from .format import EVENT_COLUMNS, FACT_COLUMNS, MAX_STEP, name_beside
+from .visits import Visits, read_visits
 
 
 class Run:
@@ -28,6 +30,7 @@ class Run:
         events: list[dict[str, Any]],
         facts: list[dict[str, Any]],
         superseded: int,
+        visits: Callable[[], Visits] | None = None,
     ) -> None:
         self.path = path
         self.info = info
@@ -35,6 +38,7 @@ class Run:
         self._stretches = stretches
         self._events = events
         self._facts = facts
+        self._read_visits = visits
         self._index = _index(np.unique(np.concatenate([each.steps for each in stretches])))
         self._per_layer: dict[str, pd.DataFrame] = {}
 
@@ -153,13 +157,41 @@ class Run:
             for step in sorted(found)
         }
 
+    @cached_property
+    def _visits(self) -> Visits:
+        if self._read_visits:
+            return self._read_visits()
+        return read_visits(self.path) if self.path else Visits(pd.DataFrame(), [])
+
     def __repr__(self) -> str:
         return f"<Run {self.name!r}: {len(self._index)} steps, {len(self._columns)} metrics>"
 
     def _repr_html_(self) -> str:
-        from ..dashboard.report import run_summary_html
+        from ..dashboard.page.report import notebook_html
 
-        return run_summary_html(self)
+        return notebook_html(self)
+
+
+def visits_of(run: Run) -> Visits:
+    """They are read when they are first asked for."""
+    return run._visits
+
+
+def from_step(run: Run, step: int) -> Run:
+    """The run as if its log began there. The visits stay whole."""
+    return Run(
+        run.path,
+        run.info,
+        [stretch.between(step, MAX_STEP) for stretch in run._stretches],
+        [event for event in run._events if event["step"] >= step],
+        [fact for fact in run._facts if fact["step"] >= step or fact["kind"] == Settings.kind()],
+        run.superseded,
+        lambda: run._visits,
+    )
+
+
+def resumptions(run: Run) -> list[int]:
+    return sorted({event["step"] for event in run._events if event["kind"] == "resume"})
 
 
 def _index(steps: np.ndarray) -> pd.Index:

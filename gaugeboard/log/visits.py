@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,8 +16,8 @@ import pandas as pd
 from ..errors import LogError
 from .folders import VISITS_FILE
 from .format import MAX_STEP
+from .lines import lines_of
 from .packing import Part, parts_of
-from .reader import lines_of
 
 Task = Literal["classification", "generation", "tagging", "pairs", "other"]
 Whole = Annotated[int, msgspec.Meta(ge=-MAX_STEP, lt=MAX_STEP)]
@@ -48,7 +49,7 @@ class Line(msgspec.Struct, omit_defaults=True):
     nonfinite_input: list[Whole] = []
 
 
-@dataclass
+@dataclass(eq=False)
 class Visits:
     """`table` has a row for each visit, in order. `example` is the place of its id in `ids`, and
     what was not logged is NaN or -1."""
@@ -136,29 +137,44 @@ class VisitPacker:
         return part
 
 
-def read_visits(folder: Path) -> Visits:
+class VisitReading:
     """A damaged line costs that line. Of several tasks, the one with the most visits is read."""
-    path, decoder, damaged = folder / VISITS_FILE, msgspec.json.Decoder(Line), 0
-    by_task: dict[str, _Columns] = defaultdict(_Columns, other=_Columns())
+
+    def __init__(self) -> None:
+        self._by_task: dict[str, _Columns] = defaultdict(_Columns, other=_Columns())
+        self._damaged = 0
+
+    def take(self, lines: Iterator[bytes], part: Callable[[str, int], Part]) -> None:
+        decoder, by_task = msgspec.json.Decoder(Line), self._by_task
+        for text in (text for text in lines if not text.isspace()):
+            try:
+                if (line := decoder.decode(text)).type == "visits":
+                    by_task[line.task].add(line)
+                elif line.type == "packed":
+                    _unpack(part(line.file, line.crc32), by_task)
+                elif line.step < 0:
+                    raise ValueError("it has no step")
+                for columns in by_task.values() if line.type == "resume" else ():
+                    columns.supersede(line.step)
+            except (ValueError, TypeError, LookupError, RecursionError):
+                self._damaged += 1
+
+    def visits(self, copy: bool = False) -> Visits:
+        """Without `copy`, no more lines can be taken."""
+        read = max(self._by_task.values(), key=lambda each: len(each.columns["step"]))
+        arrays, ids = read.finished()
+        table = pd.DataFrame(arrays, copy=copy)
+        return replace(read.found, table=table, ids=ids, damaged=self._damaged)
+
+
+def read_visits(folder: Path) -> Visits:
+    path, reading = folder / VISITS_FILE, VisitReading()
     try:
         with parts_of(path, lines_of(path)) as part:
-            for text in (text for text in lines_of(path) if not text.isspace()):
-                try:
-                    if (line := decoder.decode(text)).type == "visits":
-                        by_task[line.task].add(line)
-                    elif line.type == "packed":
-                        _unpack(part(line.file, line.crc32), by_task)
-                    elif line.step < 0:
-                        raise ValueError("it has no step")
-                    for columns in by_task.values() if line.type == "resume" else ():
-                        columns.supersede(line.step)
-                except (ValueError, TypeError, LookupError, RecursionError):
-                    damaged += 1
+            reading.take(lines_of(path), part)
     except OSError as error:
         raise LogError(f"Cannot read {path}: {error.strerror}.") from None
-    read = max(by_task.values(), key=lambda each: len(each.columns["step"]))
-    arrays, ids = read.finished()
-    return replace(read.found, table=pd.DataFrame(arrays, copy=False), ids=ids, damaged=damaged)
+    return reading.visits()
 
 
 def _unpack(part: Part, by_task: dict[str, _Columns]) -> None:

@@ -24,7 +24,8 @@ from .folders import (
     holds_log,
 )
 from .format import NAME_TABLES, fact_line, settings_in, strict
-from .reader import StepPacker, assemble, lines_of, read_header
+from .lines import lines_of
+from .reader import StepPacker, assemble, read_header
 from .visits import VisitPacker
 from .worst_rows import WorstRows
 

@@ -62,6 +62,7 @@ def describe(
             "elements": sum(shape_of(p).numel() for p in model.parameters.values()),
             "trainable_elements": sum(shape_of(p).numel() for p in model.trainable.values()),
             "dtypes": sorted(str(dtype).removeprefix("torch.") for dtype in model.dtypes),
+            "config": _numbers_of(config),
         },
         "optimizer": next(iter(described), None),
         "other_optimizers": described[1:],
@@ -73,6 +74,12 @@ def describe(
         "shapes": {name: list(shape_of(p)) for name, p in model.parameters.items()},
         **name_tables(model),
     }
+
+
+def _numbers_of(config: Any) -> dict[str, Any]:
+    """A transformers configuration's numbers and switches, such as its dropout."""
+    fields = getattr(config, "__dict__", {}) if hasattr(config, "model_type") else {}
+    return _plain({k: v for k, v in fields.items() if type(v) in (bool, int, float)})
 
 
 def _settings(quantity: Quantity) -> dict[str, Any]:

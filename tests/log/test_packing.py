@@ -17,7 +17,8 @@ from pandas.testing import assert_frame_equal
 import gaugeboard as gb
 from gaugeboard.log import packing
 from gaugeboard.log.format import strict
-from gaugeboard.log.reader import StepPacker, lines_of, read_header
+from gaugeboard.log.lines import lines_of
+from gaugeboard.log.reader import StepPacker, read_header
 from gaugeboard.log.visits import VisitPacker, read_visits
 
 DATA = Path(__file__).parents[1] / "data"

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...log.run import Run
-from ...log.visits import read_visits
+from ...log.run import Run, visits_of
 from ..finding import Finding
 from ..registry import Symptom, cause
 from ..signals import loss_is_no_level
@@ -26,9 +25,9 @@ LISTED = 20
     explains={Symptom.OUTLIER},
 )
 def noisy_labels(run: Run) -> Iterator[Finding]:
-    if run.path is None or loss_is_no_level(run):
+    if loss_is_no_level(run):
         return
-    visits = read_visits(run.path)
+    visits = visits_of(run)
     if len(visits.ids) < 2 * LEAST_ROWS or not (ranking := rank(visits)).has_group:
         return
     group = ranking.stands_out.nonzero()[0]

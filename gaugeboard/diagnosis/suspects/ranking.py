@@ -1,6 +1,7 @@
 """From all visits to one score for each example, and which examples stand out."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,17 @@ def _means(examples: np.ndarray, values: np.ndarray, chosen: np.ndarray, size: i
     return np.divide(sums, counts, out=np.full(size, np.nan), where=counts > 0)
 
 
+_RANKED: WeakKeyDictionary[Visits, Ranking] = WeakKeyDictionary()
+
+
 def rank(visits: Visits) -> Ranking:
+    """The diagnosis and the list of suspects share it."""
+    if visits not in _RANKED:
+        _RANKED[visits] = _rank(visits)
+    return _RANKED[visits]
+
+
+def _rank(visits: Visits) -> Ranking:
     table, size, by_margin = visits.table, len(visits.ids), visits.task in BY_MARGIN
     seen = np.bincount(table["example"], minlength=size)
     finite = table.loc[table["loss"].notna(), ["example", "loss", "margin", "tokens", "label"]]

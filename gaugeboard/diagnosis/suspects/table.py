@@ -60,10 +60,14 @@ def _of_one(folder: Path) -> pd.DataFrame:
         warn(f"Skipped {visits.damaged} damaged or unfinished line(s) of {folder / VISITS_FILE}.")
     if visits.table.empty:
         raise _no_history(folder)
+    return ranked(visits, folder)
+
+
+def ranked(visits: Visits, folder: Path, most: int | None = None) -> pd.DataFrame:
     ranking = rank(visits)
     score, reasons = explained(visits, ranking)
     order = np.argsort(-score, kind="stable")
-    order = order[ranking.seen[order] > 0]  # a resumption may have replaced all of its visits
+    order = order[ranking.seen[order] > 0][:most]  # a resumption may have replaced all its visits
     ids = [visits.ids[example] for example in order.tolist()]
     kept = list(map(_kept_rows(folder).get, ids))
     table = pd.DataFrame(

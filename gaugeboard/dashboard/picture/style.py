@@ -9,14 +9,15 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from ..files import replacing
+from ...files import replacing
 
 # Okabe and Ito's palette, which suits colour-blind readers. Vermilion is kept for trouble.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
 ALARM = "#D55E00"
+SOUND = "#00755a"
 INK, GREY = "#1f2328", "#667085"
-COLOUR_MAP = "cividis"
+COLOUR_MAP, CHANGE_MAP = "cividis", "PRGn_r"
 FORMATS = (".png", ".pdf", ".svg")
 
 _SETTINGS: dict[Any, Any] = {
@@ -41,14 +42,6 @@ _SETTINGS: dict[Any, Any] = {
 
 def styled() -> AbstractContextManager[Any]:
     return matplotlib.rc_context(_SETTINGS)
-
-
-def number(value: float, _position: int | None = None, digits: int = 4) -> str:
-    """
-    >>> number(0.00002), number(250000.0), number(0.5)
-    ('2e-5', '2.5e5', '0.5')
-    """
-    return f"{value:.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
 class Picture(Figure):

@@ -1,0 +1,86 @@
+"""The numbers behind the two views of the layers.
+
+In all of them NaN is a blank, and an infinity is a value that went wrong.
+"""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from ..log.run import Run
+from .buckets import bucket_starts
+from .names import OUTSIDE, Place, places, readable
+from .panels import Layers
+
+LARGE_RATIO = 16.0  # to the usual level, where the colours end
+MOST_ROWS = 40  # more layers than this are shown by depth
+_SAMPLE = 1000  # readings give the usual level
+
+
+class Buckets(NamedTuple):
+    first: np.ndarray  # steps
+    last: np.ndarray
+    low: np.ndarray  # bucket by layer
+    high: np.ndarray
+
+
+class LayerTable:
+    def __init__(self, panel: Layers, run: Run) -> None:
+        frame, total = run.per_layer(panel.metric), run.series(panel.metric)
+        self.panel, self.names = panel, list(frame.columns)
+        self.steps, self._values = frame.index.to_numpy(), frame.to_numpy()
+        self.places: list[Place] = places(self.names)
+        # A layer's NaN is told from a missing reading by the step's total.
+        spoiled = ~np.isfinite(total) & ~((total == np.inf) & panel.may_be_infinite)
+        self._spoiled = np.isin(self.steps, total.index[spoiled])
+
+    def _rows(self, which: slice | np.ndarray) -> np.ndarray:
+        values, spoiled = self._values[which], self._spoiled[which, None]
+        if np.isfinite(values).all():
+            return values
+        wrong = np.isnan(values) & spoiled
+        if self.panel.may_be_infinite:
+            values = np.where(values == np.inf, np.nan, values)
+        return np.where(wrong, -np.inf if self.panel.low_is_bad else np.inf, values)
+
+    def usual(self) -> np.ndarray:
+        """Each layer's median. Zeros are left out where the layers are compared by ratio."""
+        sample = self._values[bucket_starts(len(self.steps), _SAMPLE)]
+        counts = np.isfinite(sample) & ((sample != 0) | (self.panel.large_change is not None))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # a layer may have no such value
+            return np.nanmedian(np.where(counts, sample, np.nan), axis=0)
+
+    def at(self, step: float) -> tuple[int, np.ndarray]:
+        """The last reading up to that step, or else the first."""
+        row = max(0, int(self.steps.searchsorted(step, "right")) - 1)
+        return int(self.steps[row]), self._rows(slice(row, row + 1))[0]
+
+    def buckets(self, most: int, first: float = -np.inf, last: float = np.inf) -> Buckets:
+        """Of the readings between two steps, and of the one that holds at the first."""
+        start = max(0, self.steps.searchsorted(first, "right") - 1)
+        kept = slice(start, max(start + 1, self.steps.searchsorted(last, "right")))
+        steps, values = self.steps[kept], self._rows(kept)
+        starts = bucket_starts(len(steps), most)
+        low, high = (how.reduceat(values, starts) for how in (np.fmin, np.fmax))
+        return Buckets(steps[starts], steps[np.append(starts[1:], 0) - 1], low, high)
+
+    def changes(self, buckets: Buckets) -> np.ndarray:
+        """Each bucket's furthest move from the usual level, between −1 and 1."""
+        usual, large = self.usual(), self.panel.large_change
+        with np.errstate(all="ignore"):
+            low, high = (
+                (ends - usual) / large if large else np.log(ends / usual) / np.log(LARGE_RATIO)
+                for ends in (buckets.low, buckets.high)
+            )
+        furthest = np.where(np.abs(low) > np.abs(high), low, high).clip(-1, 1)
+        return np.where(np.isinf(buckets.low) | np.isinf(buckets.high), np.inf, furthest)
+
+    def rows(self) -> dict[str, list[int]]:
+        """The layers that each row of the view over time stands for."""
+        rows: dict[str, list[int]] = {}
+        for column, (name, place) in enumerate(zip(self.names, self.places, strict=True)):
+            alone = len(self.names) <= MOST_ROWS or place.depth == OUTSIDE
+            rows.setdefault(readable(name) if alone else place.depth, []).append(column)
+        return rows

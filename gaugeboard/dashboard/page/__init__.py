@@ -1,0 +1,1 @@
+"""The interactive page: one file, or served while runs train."""

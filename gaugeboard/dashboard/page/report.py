@@ -1,0 +1,70 @@
+"""The page as one file that works offline, and in a notebook."""
+
+import html
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ...diagnosis.standing import standing_of
+from ...files import replacing
+from ...log.reader import RunOrPath, load
+from ...log.run import Run
+from ..comparison import labels
+from ..overview import headline, title
+from ..panels import Layers, Lines
+from .curves import Window, curves, detail, panels_of
+from .document import document
+from .words import comparison, verdict
+
+SUFFIXES = (".html", ".htm")
+_LAYER_BUCKETS = 400_000  # in a file, over all metrics and layers
+_LEAST_COLUMNS = 50
+_DOTS = 20_000  # in each cloud of examples
+
+
+def report(run_or_dir: RunOrPath, out: str | os.PathLike[str] | None = None) -> Path:
+    """Write a run's report, by default to report.html in its folder, and return the path."""
+    run = load(run_or_dir)
+    path = Path(run.path or ".", "report.html") if out is None else Path(out)
+    write_report([run], path)
+    return path
+
+
+def write_report(runs: Sequence[Run], path: Path) -> None:
+    with replacing(path, SUFFIXES) as draft:
+        draft.write_text(_page(runs), "utf-8", errors="replace")
+
+
+def _page(runs: Sequence[Run]) -> str:
+    by_name = dict(zip(labels(runs), runs, strict=True))
+    contents = {
+        "runs": [{"name": name, **_contents(run, len(by_name))} for name, run in by_name.items()],
+        "comparison": comparison(runs, labels(runs)) if len(by_name) > 1 else None,
+    }
+    return document(title(runs[0]), contents)
+
+
+def _contents(run: Run, among: int) -> dict[str, Any]:
+    said = verdict(run)
+    panels = [panel for panel in panels_of(run).values() if not isinstance(panel, Lines)]
+    layers = sum(run.per_layer(p.metric).shape[1] for p in panels if isinstance(p, Layers))
+    window = Window(
+        columns=max(_LEAST_COLUMNS, _LAYER_BUCKETS // among // max(1, layers)),
+        dots=_DOTS // among,
+        exact=[math.inf, *(finding["step"] for finding in said["findings"])],
+        ids=[name for finding in said["findings"] for name in finding["examples"]],
+    )
+    details = {panel.id: detail(run, panel, window) for panel in panels}
+    return {"curves": curves(run), "verdict": said, "details": details}
+
+
+def notebook_html(run: Run) -> str:
+    """The verdict stands above the frame, which an untrusted notebook leaves out."""
+    said = html.escape(f"{title(run)}. {headline(run, standing_of(run))}.")
+    return (
+        f'<p>{said}</p><iframe title="gaugeboard" sandbox="allow-scripts" '
+        f'style="width: 100%; height: 760px; border: 0" srcdoc="{html.escape(_page([run]))}">'
+        "</iframe>"
+    )

@@ -1,0 +1,121 @@
+// The bar at the top.
+
+import { byId, choices, counted, el, fill, link, setText } from "page/dom";
+import { scene } from "page/scene";
+import { source } from "page/sources";
+import { asStep, change, view } from "page/view";
+
+const STEP_FIELDS = ["step", "from", "to"];
+const CHOICES = ["scale", "smooth", "theme"];
+
+export function connectControls() {
+  for (const name of STEP_FIELDS)
+    byId(name).onchange = ({ target }) => change({ [name]: asStep(target.value) });
+  for (const name of [...CHOICES, "view", "layer"])
+    byId(name).onchange = ({ target }) => change({ [name]: target.value });
+  byId("search").oninput = ({ target }) => change({ q: target.value });
+  byId("whole").onclick = () => change({ from: null, to: null, step: null });
+  byId("run").onchange = ({ target }) => {
+    const shown = source.shown();
+    const others = shown.length > 1 ? shown.filter((name) => name !== target.value) : [];
+    change({ run: target.value, with: others, finding: "" });
+  };
+  addEventListener("keydown", (event) => {
+    if (event.key !== "/" || event.target.matches("input, select")) return;
+    event.preventDefault();
+    byId("search").focus();
+  });
+}
+
+const written = new Map();
+
+/** What is being typed stays, unless the view itself has changed. */
+function setField(id, value) {
+  if (written.get(id) !== value && byId(id).value !== String(value ?? ""))
+    byId(id).value = value ?? "";
+  written.set(id, value);
+}
+
+function stateText() {
+  const { run, verdict } = scene;
+  if (!run?.curves.ends) return "";
+  const last = `step ${run.curves.ends[1]}`;
+  if (verdict?.ended && verdict.step >= run.curves.ends[1]) return `ended at ${last}`;
+  if (!source.live) return `up to ${last}`;
+  const { idle } = source.runs.get(run.name);
+  const ago =
+    idle < 120
+      ? `${Math.max(0, Math.round(idle))} s`
+      : idle < 7200
+        ? `${Math.round(idle / 60)} min`
+        : `${Math.round(idle / 3600)} h`;
+  return `${last}, written ${ago} ago`;
+}
+
+function problems() {
+  const about = (name) => {
+    const { problem, curves } = source.runs.get(name) ?? {};
+    if (problem)
+      return `${problem} ${curves ? "This is what was last read." : ""} The page keeps looking.`;
+    const failed = source.verdictProblem?.(name);
+    return failed
+      ? `No verdict for ${name}: ${failed}`
+      : curves?.damaged &&
+          `${name}: ${counted(curves.damaged, "damaged line")} skipped. The events below name them.`;
+  };
+  return source.problem ? [source.problem] : source.shown().map(about).filter(Boolean);
+}
+
+function showRunChoice() {
+  const [first, ...others] = source.shown();
+  const names = [...new Set([...source.names, ...source.shown()])];
+  for (const id of ["run-choice", "overlay-choice"]) byId(id).hidden = names.length < 2;
+  choices(
+    byId("run"),
+    names.map((name) => [name, name]),
+    first ?? "",
+  );
+  fill(byId("overlay"), [names, first, others], () =>
+    names
+      .filter((name) => name !== first)
+      .map((name) => {
+        const checked = others.includes(name);
+        const onchange = () =>
+          change({
+            run: first,
+            with: checked ? others.filter((n) => n !== name) : [...others, name],
+          });
+        const disabled = !checked && others.length >= 5;
+        return el(
+          "label",
+          {},
+          el("input", { type: "checkbox", checked, disabled, onchange, "data-key": name }),
+          ` ${name}`,
+        );
+      }),
+  );
+}
+
+export function showControls() {
+  for (const name of [...STEP_FIELDS, ...CHOICES]) setField(name, view[name]);
+  setField("search", view.q);
+  showRunChoice();
+  const title = scene.run?.curves.title ?? "gaugeboard";
+  setText(byId("title"), title);
+  document.title = title;
+  setText(byId("state"), stateText());
+  const texts = problems();
+  fill(byId("problems"), texts, () => texts.map((text) => el("p", {}, text)));
+  const sections = [...document.querySelectorAll("main section:not([hidden])")];
+  const headings = sections.map(
+    (section) => section.ariaLabel ?? section.firstElementChild.textContent,
+  );
+  const open = (section) => {
+    section.tabIndex = -1;
+    section.focus({ preventScroll: true });
+    section.scrollIntoView();
+  };
+  fill(byId("contents"), headings, () =>
+    sections.map((section, n) => link(headings[n], () => open(section))),
+  );
+}

@@ -1,0 +1,174 @@
+// Panels of lines.
+
+import { countUpTo, extremes, nearest, smoothed } from "page/buckets";
+import { el, fill, link, number } from "page/dom";
+import { goTo, scene } from "page/scene";
+import { panelsOf } from "page/sources";
+import { theme } from "page/theme";
+import { view } from "page/view";
+
+const BUCKETS = 300;
+// Lines differ in more than their colour.
+const DASHES = [
+  ["solid", "──"],
+  ["6px,3px", "– –"],
+  ["2px,2px", "····"],
+  ["8px,3px,2px,3px", "–·–"],
+  ["14px,4px", "— —"],
+  ["8px,2px,2px,2px,2px,2px", "–··"],
+];
+
+/** Logarithmic if that was asked for or the values need it, and only if it would hide none. */
+export function scaleFor(values) {
+  const finite = values.filter(Number.isFinite);
+  const [low, high] = [Math.min(...finite), Math.max(...finite)];
+  const isWanted = view.scale ? view.scale === "log" : high > 30 * low;
+  if (!finite.length) return { yaxis: { showticklabels: false, showgrid: false } };
+  if (isWanted && low > 0) {
+    return {
+      yaxis: {
+        type: "log",
+        ...(high > 30 * low ? { nticks: 4 } : { nticks: 4, tickformat: ".3~g" }),
+      },
+      note: "log scale",
+    };
+  }
+  const isFlat = high - low <= 1e-6 * Math.abs(high) && high !== 0;
+  const range = isFlat && { range: [0, 2 * high].sort((a, b) => a - b) };
+  const note = view.scale === "log" ? "linear: not all are positive" : "";
+  return { yaxis: { type: "linear", nticks: 5, ...range }, note };
+}
+
+export const crosses = (steps, values) => ({
+  x: steps,
+  y: values.map((value) => (value === -Infinity ? 0.04 : 0.96)),
+  yaxis: "y2",
+  name: "not finite",
+  mode: "markers",
+  hoverinfo: "skip",
+  marker: { symbol: "x-thin", size: 8, line: { color: theme.error, width: 1.8 } },
+});
+
+function tracesOf(line, look) {
+  const color = theme.lines[look % theme.lines.length];
+  const dash = DASHES[look % DASHES.length][0];
+  // With one reading beyond each end, so that the line runs to the edge.
+  const before = line.steps[countUpTo(line.steps, scene.span[0]) - 1] ?? scene.span[0];
+  const after = line.steps[countUpTo(line.steps, scene.span[1] - 1)] ?? scene.span[1];
+  const trace = (values, style) => {
+    const kept = extremes(line.steps, values, [before, after], BUCKETS);
+    return {
+      x: kept.map((place) => line.steps[place]),
+      y: kept.map((place) => values[place]),
+      name: line.label,
+      mode: kept.length <= 60 ? "lines+markers" : "lines",
+      marker: { size: 4 },
+      line: { color, dash, width: kept.length > 300 ? 1 : 1.6, simplify: false },
+      ...style,
+    };
+  };
+  const width = Number.parseInt(view.smooth, 10);
+  const isSmoothed = width > 1 && width <= 1e6;
+  const raw = trace(line.values, { opacity: isSmoothed ? 0.3 : 1 });
+  const only = (holds) =>
+    ["x", "y"].map((axis) => raw[axis].filter((_, n) => holds(raw.x[n], raw.y[n])));
+  const [x, y] = only((step) => isEstimate(line, step));
+  const alone = only((step, value) => Number.isFinite(value) && isAlone(raw, step));
+  return [
+    raw,
+    isSmoothed && trace(smoothed(line.values, width)),
+    { x: alone[0], y: alone[1], mode: "markers", marker: { size: 4, color } },
+    {
+      x,
+      y,
+      name: "estimates",
+      mode: "markers",
+      marker: { size: 7, color: theme.paper, line: { color, width: 1.4 } },
+    },
+    crosses(...only((_, value) => !Number.isFinite(value))),
+  ].filter((each) => each === raw || each?.x?.length);
+}
+
+/** A line cannot show a point between two gaps. */
+function isAlone({ x, y }, step) {
+  const place = countUpTo(x, step) - 1;
+  return !Number.isFinite(y[place - 1]) && !Number.isFinite(y[place + 1]);
+}
+
+const isEstimate = (line, step) => line.estimates?.[countUpTo(line.estimates, step) - 1] === step;
+
+function reading(line, step) {
+  if (!line.steps.length) return "no reading";
+  const place = nearest(line.steps, step ?? scene.span[1]);
+  const at = line.steps[place];
+  const rough = isEstimate(line, at) ? "≈" : "";
+  const text = line.describe?.(place) ?? `${rough}${number(line.values[place])}`;
+  return at === step || line.describe ? text : `${text} at ${at}`;
+}
+
+function peakOf({ x, y }) {
+  let best = -1;
+  y.forEach((value, n) => {
+    const isInside = x[n] >= scene.span[0] && x[n] <= scene.span[1];
+    if (isInside && Number.isFinite(value) && (best < 0 || value > y[best])) best = n;
+  });
+  return best < 0 ? null : [x[best], y[best]];
+}
+
+/** `lines` have a label, steps and values, and may have estimates. */
+export function linesOf(chart, lines, levels = []) {
+  const drawn = lines.map(tracesOf);
+  const judges = levels.map(([level]) => ({
+    x: scene.range,
+    y: [level, level],
+    mode: "lines",
+    line: { color: theme.quiet, dash: "1px,3px", width: 1 },
+  }));
+  const traces = [...drawn.flat(), ...judges];
+  const { yaxis, note } = scaleFor(traces.filter((each) => !each.yaxis).flatMap((each) => each.y));
+  const peak =
+    lines.length === 1 &&
+    !lines[0].describe &&
+    new Set(drawn[0][0].y).size > 1 &&
+    peakOf(drawn[0][0]);
+  const asides = [...levels.map(([level, label]) => `${label} at ${level}`), note].filter(Boolean);
+  const readout = (step) => {
+    const texts = lines.map((line) => `${line.label} ${reading(line, step)}`.trim());
+    fill(chart.readout, [texts, step, peak, asides, theme.name], () => [
+      step !== null && !lines[0]?.describe && el("span", { className: "quiet" }, `step ${step}:`),
+      ...texts.map((text, look) => {
+        const style = `color: ${theme.lines[look % theme.lines.length]}`;
+        return el(
+          "span",
+          {},
+          lines.length > 1 && el("b", { style }, `${DASHES[look % DASHES.length][1]} `),
+          text,
+        );
+      }),
+      peak && link(`peak ${number(peak[1])} at ${peak[0]}`, () => goTo(peak[0]), "peak"),
+      ...asides.map((text) => el("span", { className: "quiet" }, text)),
+    ]);
+  };
+  return { traces, yaxis, readout };
+}
+
+export function drawLines(chart, panel) {
+  const own = scene.runs.map(({ name, curves }) => [
+    name,
+    panelsOf(curves).find((p) => p.id === panel.id),
+  ]);
+  chart.draw(own.flat(), () => {
+    if (own.length === 1) return linesOf(chart, panel.lines, panel.levels);
+    const metrics = [
+      ...new Set(own.flatMap(([, found]) => found?.lines.map((line) => line.metric) ?? [])),
+    ];
+    const lines = metrics.slice(0, panel.overlaid).flatMap((metric) =>
+      own.map(([name, found]) => {
+        const line = found?.lines.find((each) => each.metric === metric);
+        const label = line?.label && metrics.length > 1 ? `${name}, ${line.label}` : name;
+        return { steps: [], values: [], ...line, label };
+      }),
+    );
+    return linesOf(chart, lines, panel.levels);
+  });
+}

@@ -1,0 +1,136 @@
+// The words of the first screen.
+
+import { byId, counted, el, fill, link, setText } from "page/dom";
+import { examplesOf, shaded } from "page/examples";
+import { scene } from "page/scene";
+import { source } from "page/sources";
+import { tableOf } from "page/tables";
+import { change, view } from "page/view";
+
+const SIGNS = { error: "✕", warning: "▲", note: "•", sound: "✓" };
+const QUOTED = 3; // examples
+const AROUND = 100; // steps on either side of an error
+
+function select(finding) {
+  if (finding === scene.finding) {
+    change({ finding: "", step: null, layer: "", view: "", from: null, to: null });
+    return;
+  }
+  const isSudden = finding.severity === "error" && scene.whole[1] - scene.whole[0] > 4 * AROUND;
+  change({
+    finding: finding.key,
+    step: finding.step,
+    view: finding.view ?? "",
+    layer: finding.layer ?? "",
+    q: "",
+    from: isSudden ? Math.max(scene.whole[0], finding.step - AROUND) : null,
+    to: isSudden && finding.step + AROUND < scene.whole[1] ? finding.step + AROUND : null,
+  });
+}
+
+function card(finding) {
+  const isSelected = finding === scene.finding;
+  const state = finding.resolved ? "sound" : finding.severity;
+  const label = finding.resolved ? "Resolved" : state[0].toUpperCase() + state.slice(1);
+  const paragraphs = [
+    ...(finding.resolved ? [["Since", finding.resolved]] : []),
+    ...finding.paragraphs,
+  ];
+  const quoted = isSelected
+    ? examplesOf(finding)
+        .filter((row) => row.text)
+        .slice(0, QUOTED)
+    : [];
+  const onclick = () => select(scene.verdict.findings.find((each) => each.key === finding.key));
+  const scrollTo = (id) => () => byId(id).scrollIntoView();
+  return el(
+    "article",
+    { className: `card finding ${state}${isSelected ? " selected" : ""}` },
+    el(
+      "h3",
+      {},
+      el(
+        "button",
+        { type: "button", onclick, "aria-pressed": isSelected, "data-key": finding.key },
+        el("span", { className: "label" }, `${SIGNS[state]} ${label}: `),
+        `${finding.headline} `,
+        el("span", { className: "link" }, isSelected ? "Back to the whole run" : "Show it"),
+      ),
+    ),
+    el(
+      "dl",
+      {},
+      paragraphs.flatMap(([name, text]) => [el("dt", {}, name), el("dd", {}, text)]),
+      quoted.flatMap((row) => [
+        el("dt", {}, `◇ ${row.id.slice(0, 14)}`),
+        el("dd", {}, shaded(row, scene.verdict.suspects.hardToken)),
+      ]),
+    ),
+    isSelected &&
+      el(
+        "p",
+        { className: "bar" },
+        finding.layer && link("Among the other layers ↓", scrollTo("layers")),
+        finding.examples.length > 0 && link("All its examples ↓", scrollTo("examples")),
+      ),
+  );
+}
+
+function checked({ sound, ruledOut, findings }) {
+  if (!sound.length && !ruledOut.length) return null;
+  const summary = `✓ Checked and found sound${ruledOut.length ? `: ${counted(ruledOut.length, "fault")} ruled out` : ""}`;
+  return el(
+    "details",
+    { className: "card sound", open: findings.length < 2, "data-key": "checked" },
+    el("summary", { className: "label", "data-key": "checked summary" }, summary),
+    sound.map((text) => el("p", {}, text)),
+    ruledOut.length > 0 && el("p", {}, "None of these is the case:"),
+    el(
+      "ul",
+      { className: "quiet legend" },
+      ruledOut.map((text) => el("li", {}, text)),
+    ),
+  );
+}
+
+export function showVerdict() {
+  const { run, verdict } = scene;
+  const hasSteps = Boolean(run?.curves.ends);
+  const problem =
+    source.runs.get(source.shown()[0])?.problem || (run && source.verdictProblem?.(run.name));
+  const state = verdict && hasSteps && !problem ? (verdict.severity ?? "sound") : "note";
+  const sign = state === "note" ? "" : `${SIGNS[state]} `;
+  const whose = scene.runs.length > 1 && run ? `${run.name} · ` : "";
+  const waiting = run ? "Looking for faults…" : "Reading the log…";
+  byId("headline").className = state;
+  setText(
+    byId("headline"),
+    problem ? "No verdict now" : verdict ? sign + whose + verdict.headline : waiting,
+  );
+  const lag =
+    source.live && hasSteps && verdict?.step < run.curves.ends[1]
+      ? ` · verdict as of step ${verdict.step}`
+      : "";
+  setText(byId("description"), run ? run.curves.description + lag : "");
+  const { findings, sound, ruledOut, asides } = verdict ?? {};
+  fill(byId("verdict"), [findings, sound, ruledOut, asides, view.finding], () =>
+    verdict
+      ? [...findings.map(card), ...asides.map((text) => el("p", {}, text)), checked(verdict)]
+      : [],
+  );
+  const compared = scene.runs.length > 1 && source.comparison(scene.runs.map((each) => each.name));
+  fill(
+    byId("comparison"),
+    compared,
+    () =>
+      compared &&
+      el(
+        "div",
+        { className: "card" },
+        compared.sentences.map((text, n) => el("p", {}, n % 2 ? text : el("b", {}, text))),
+        compared.rows.length
+          ? tableOf("differences", compared.columns, compared.rows)
+          : "Their logged settings agree.",
+      ),
+  );
+}

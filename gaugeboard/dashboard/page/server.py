@@ -1,0 +1,154 @@
+"""`gaugeboard serve`. It answers only GET, and writes nothing."""
+
+import errno
+import ipaddress
+import math
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from ...errors import LogError, UsageError
+from ...log.run import Run
+from . import words
+from .curves import Window, curves, detail, panels_of
+from .document import document
+from .shelf import MOST_SHOWN, Shelf, last_written
+from .wire import encoded
+
+FIRST_PORT, _PORTS_TRIED = 8760, 20
+_COLUMNS, _DOTS = 200, 3000
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+    "Cross-Origin-Resource-Policy": "same-origin",
+}
+
+
+class Answers:
+    """Each method takes a request's query, and raises `LogError` for a run that cannot be read."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._verdicts: WeakKeyDictionary[Run, dict[str, Any]] = WeakKeyDictionary()
+
+    def runs(self, _: QueryParams) -> dict[str, Any]:
+        return {"names": list(self._shelf.folders()), "shown": self._shelf.first_shown()}
+
+    def curves(self, query: QueryParams) -> dict[str, Any]:
+        follower = self._shelf.follower(query["run"])
+        run, revision = follower.look()
+        state = {"revision": revision, "idle": time.time() - last_written(follower.folder)}
+        if (known := query.get("revision", "")) == revision:
+            return state
+        return state | {"curves": curves(run, follower.first_change(known))}
+
+    def verdict(self, query: QueryParams) -> dict[str, Any]:
+        run = self._run(query["run"])
+        if run not in self._verdicts:
+            self._verdicts[run] = words.verdict(run)
+        return self._verdicts[run]
+
+    def detail(self, query: QueryParams) -> dict[str, Any] | None:
+        run = self._run(query["run"])
+        first, last = float(query.get("from", -math.inf)), float(query.get("to", math.inf))
+        step = float(query.get("step", math.inf))
+        window = Window(_COLUMNS, _DOTS, first, last, [step], query.getlist("id"))
+        panel = panels_of(run).get(query["panel"])
+        return detail(run, panel, window) if panel else None
+
+    def comparison(self, query: QueryParams) -> dict[str, Any]:
+        names = query.getlist("run")[:MOST_SHOWN]
+        return words.comparison(list(map(self._run, names)), names)
+
+    def _run(self, name: str) -> Run:
+        return self._shelf.follower(name).look().run
+
+
+def is_our_host(header: str, names: Iterable[str]) -> bool:
+    """Another site can point a name of its own at this machine, but it cannot own an address.
+
+    >>> [is_our_host(host, []) for host in ("localhost:80", "[::1]:80", "10.0.0.7", "other.test")]
+    [True, True, True, False]
+    """
+    host = header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0]
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return host.lower() in {"localhost", *map(str.lower, names)}
+    return True
+
+
+def application(shelf: Shelf, hosts: Sequence[str] = ()) -> Starlette:
+    def route(path: str, respond: Callable[[QueryParams], Response]) -> Route:
+        def endpoint(request: Request) -> Response:
+            if not is_our_host(request.headers.get("host", ""), hosts):
+                advice = "Unknown Host header. To allow this name, pass it with --allow-host."
+                return PlainTextResponse(advice, 400)
+            response = respond(request.query_params)
+            response.headers.update(_HEADERS)
+            return response
+
+        return Route(path, endpoint)
+
+    def as_json(answer: Callable[[QueryParams], Any]) -> Callable[[QueryParams], Response]:
+        def respond(query: QueryParams) -> Response:
+            try:
+                contents = {"answer": answer(query)}
+            except (LogError, OSError) as error:
+                contents = {"problem": str(error)}  # an error status would fill the console
+            return Response(encoded(contents), media_type="application/json")
+
+        return respond
+
+    answers = Answers(shelf)
+    questions = (answers.runs, answers.curves, answers.verdict, answers.detail, answers.comparison)
+    return Starlette(
+        routes=[
+            route("/", lambda _: HTMLResponse(document("gaugeboard"))),
+            *(route(f"/api/{each.__name__}", as_json(each)) for each in questions),
+        ]
+    )
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    ports = range(FIRST_PORT, FIRST_PORT + _PORTS_TRIED) if port is None else [port]
+    for number in ports:
+        try:
+            return socket.create_server((host, number), family=family)
+        except (OSError, OverflowError) as error:
+            if getattr(error, "errno", None) != errno.EADDRINUSE or number == ports[-1]:
+                reason = getattr(error, "strerror", None) or error
+                raise UsageError(
+                    f"Cannot listen on {host}, port {number}: {reason}. "
+                    "Choose another with --host or --port."
+                ) from None
+    raise AssertionError("unreachable")
+
+
+def serve(paths: Sequence[Path], host: str, port: int | None, hosts: Sequence[str] = ()) -> None:
+    shelf = Shelf(paths)
+    with _listen(host, port) as listener:
+        address, number = listener.getsockname()[:2]
+        for path in (path for path in paths if not path.exists()):
+            print(f"gaugeboard: {path} does not exist yet. The page waits for it.", file=sys.stderr)
+        names = [host, *hosts]
+        if not ipaddress.ip_address(address).is_loopback:
+            names.append(socket.gethostname())
+            print("gaugeboard: Whoever can reach this port can read these runs.", file=sys.stderr)
+        shown = "localhost" if ipaddress.ip_address(address).is_unspecified else host
+        shown = f"[{shown}]" if ":" in shown else shown
+        print(f"Open http://{shown}:{number}/ in a browser. Ctrl+C stops the server.", flush=True)
+        config = uvicorn.Config(application(shelf, names), log_level="warning", lifespan="off")
+        uvicorn.Server(config).run([listener])

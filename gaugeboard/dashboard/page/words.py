@@ -1,0 +1,150 @@
+"""What the page says in words: the verdict, the examples, the events and the comparison."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ... import metrics
+from ...diagnosis import CAUSES, Finding
+from ...diagnosis.signals import counted, has_ended, script_ending
+from ...diagnosis.standing import standing_of
+from ...diagnosis.suspects.table import HARD_TOKEN, ranked
+from ...diagnosis.tuning import remarks
+from ...errors import LogError
+from ...log.facts import Overhead
+from ...log.run import Run, visits_of
+from ..comparison import verdicts
+from ..differences import differences, settings_of
+from ..names import number
+from ..overview import focus, headline
+
+MOST_SUSPECTS, MOST_ROWS = 200, 50
+_MOST_CHARACTERS = 2000  # of an example's text
+
+
+def verdict(run: Run) -> dict[str, Any]:
+    standing, loss = standing_of(run), run.series(metrics.LOSS)
+    told = [*((f, None) for f in standing.open), *((c.finding, c.sentence) for c in standing.cured)]
+    is_finite = len(loss) > 0 and bool(np.isfinite(loss).all())
+    asides = remarks(run) if standing.severity is None else []
+    return {
+        "step": int(loss.index[-1]) if len(loss) else None,
+        "ended": has_ended(run) or script_ending(run) is not None,
+        "severity": standing.severity,
+        "headline": headline(run, standing),
+        "findings": [_finding(run, finding, resolved) for finding, resolved in told],
+        "usual": _focus(run, None),
+        "sound": [f"The loss is finite on all {counted(len(loss), 'step')}."] * is_finite,
+        "ruledOut": [CAUSES[cause] for cause in standing.ruled_out],
+        "asides": asides + [overhead.sentence for overhead in run.facts_of(Overhead)[-1:]],
+        "suspects": _suspects(run),
+        "tables": _tables(run),
+    }
+
+
+def _focus(run: Run, finding: Finding | None) -> dict[str, Any]:
+    found = focus(run, finding)
+    view = found.layers.id if found.layers else None
+    return {"panels": [panel.id for panel in found.panels], "view": view, "layer": found.layer}
+
+
+def _finding(run: Run, finding: Finding, resolved: str | None) -> dict[str, Any]:
+    ids = list(map(str, finding.examples[:MOST_ROWS]))
+    return {
+        "key": f"{finding.cause}@{finding.step}",
+        "severity": finding.severity,
+        "resolved": resolved,
+        "step": int(finding.step),
+        "headline": finding.headline,
+        "paragraphs": finding.paragraphs(),
+        "examples": ids,
+        "texts": _texts(run, ids),
+        **_focus(run, finding),
+    }
+
+
+def _texts(run: Run, ids: list[str]) -> list[tuple[str, str]]:
+    if not ids or "text" not in run.examples:
+        return []
+    rows = run.examples.dropna(subset=["id", "text"])
+    texts = dict(zip(rows["id"].astype(str), rows["text"], strict=True))
+    return [(name, str(texts[name])[:_MOST_CHARACTERS]) for name in ids if name in texts]
+
+
+def _suspects(run: Run) -> dict[str, Any]:
+    try:
+        visits = visits_of(run)
+    except LogError as error:
+        return {"trust": str(error), "rows": []}
+    if run.path is None or visits.table.empty:
+        return {"trust": "This run has no history of its examples.", "rows": []}
+    table = ranked(visits, run.path, MOST_SUSPECTS)
+    rows = [
+        {
+            "id": str(row.id),
+            "score": number(row.score, digits=3),
+            "seen": int(row.seen),
+            "reason": row.reason,
+            "text": (row.text or "")[:_MOST_CHARACTERS],
+            "tokens": row.token_losses,
+        }
+        for row in table.itertuples()
+    ]
+    return {"trust": table.attrs["trust"], "rows": rows, "hardToken": HARD_TOKEN}
+
+
+def _tables(run: Run) -> list[dict[str, Any]]:
+    events, coverage = run.events, run.series(metrics.COVERAGE)
+    incidents = pd.DataFrame(run.incidents, columns=["step", "message", "examples", "saved"])
+    others = events[~events["kind"].isin(["incident", "finding", "left_out"])]
+    covered = (
+        "No per-example gauge ran."
+        if coverage.empty
+        else "Every trainable weight was measured."
+        if coverage.min() == 1
+        else "These were left out of the per-example gauges."
+    )
+    settings = pd.DataFrame(settings_of(run).items(), columns=["setting", "value"])
+    return [
+        _table("Largest gradients", "Of single examples.", _largest_gradients(run)),
+        _table("Incidents", "Steps that the flight recorder looked at closely.", incidents),
+        _table("Coverage", covered, events.loc[events["kind"] == "left_out", ["where", "message"]]),
+        _table(
+            "Other events",
+            "Resumptions, damage, and what could not be measured.",
+            others.drop_duplicates(["where", "message"]),
+        ),
+        _table("Settings", "As they were at the last start.", settings, len(settings)),
+    ]
+
+
+def _largest_gradients(run: Run) -> pd.DataFrame:
+    if metrics.GRAD_NORM not in run.examples:
+        return pd.DataFrame()
+    return run.examples.nlargest(MOST_ROWS, metrics.GRAD_NORM).dropna(subset=metrics.GRAD_NORM)
+
+
+def _table(heading: str, note: str, rows: pd.DataFrame, most: int = MOST_ROWS) -> dict[str, Any]:
+    shown = rows.head(most).dropna(axis=1, how="all")
+    more = f" These are the first {most} of {len(rows):,}." * (len(rows) > most)
+    return {
+        "heading": heading,
+        "note": note + more,
+        "columns": list(map(str, shown.columns)),
+        "rows": [list(map(_cell, row)) for row in shown.astype(object).to_numpy().tolist()],
+    }
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    if pd.isna(value):
+        return ""
+    return number(value) if isinstance(value, float) else str(value)[:_MOST_CHARACTERS]
+
+
+def comparison(runs: Sequence[Run], names: Sequence[str]) -> dict[str, Any]:
+    rows = [[setting, *values] for setting, values in differences(runs).items()]
+    return {"sentences": verdicts(runs, names), "columns": ["setting", *names], "rows": rows}

@@ -1,0 +1,98 @@
+"""The dashboard, and its one-screen summary."""
+
+import os
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ...diagnosis import Finding
+from ...diagnosis.signals import counted
+from ...diagnosis.standing import Standing, standing_of
+from ...log.reader import RunOrPath, load
+from ...log.run import Run, resumptions
+from ..catalogue import layer_views, sections
+from ..layers import LayerTable
+from ..overview import describe, focus, headline, title
+from ..panels import Layers, Panel
+from .drawing import draw
+from .layer_maps import draw_changes, draw_grid
+from .sheet import COLUMNS, Cell, Sheet, step_range
+from .style import ALARM, GREY, SOUND, Picture, styled
+
+_MAX_FINDINGS = 3
+
+
+def plot(
+    run_or_dir: RunOrPath, out: str | os.PathLike[str] | None = None, *, summary: bool = False
+) -> Picture:
+    """Draw a run's dashboard, and save it if `out` names a PNG, PDF or SVG file.
+
+    With `summary`, one screen only: the verdict, four instruments and one metric by layer.
+    """
+    run = load(run_or_dir)
+    standing = standing_of(run)
+    findings = [*standing.open, *(cured.finding for cured in standing.cured)]
+    key = focus(run, first := next(iter(findings), None))
+    step = first.step if first and first.severity != "note" else np.inf
+    views = sorted(layer_views(run), key=lambda view: view is not key.layers)
+    with styled():
+        sheet = Sheet()
+        _write_verdict(sheet, run, standing, 1 if summary else _MAX_FINDINGS)
+        sheet.section("", [_cell(panel, run) for panel in key.panels[:COLUMNS]])
+        maps = [
+            cell
+            for view in views[: 1 if summary else None]
+            for cell in _layer_cells(view, run, step if view is key.layers else np.inf, key.layer)
+        ]
+        sheet.section("" if summary else "Layers", maps, 2 if len(maps) == 2 else COLUMNS)
+        for question, panels in () if summary else sections(run).items():
+            rest = [panel for panel in panels if panel not in key.panels[:COLUMNS]]
+            sheet.section(question, [_cell(panel, run) for panel in rest])
+        picture = sheet.build(step_range([run]), partial(_mark, run, standing))
+        if out is not None:
+            picture.write(out)
+    return picture
+
+
+def _cell(panel: Panel, run: Run) -> Cell:
+    return Cell(panel.title, partial(draw, panel=panel, run=run), panel.over_steps)
+
+
+def _layer_cells(view: Layers, run: Run, step: float, marked: str | None) -> list[Cell]:
+    if not view.has_data(run):
+        return []
+    table = LayerTable(view, run)
+    grid = partial(draw_grid, table=table, step=step, marked=marked)
+    return [
+        Cell(f"{view.title}, by depth and kind", grid, over_steps=False, is_map=True),
+        Cell(f"{view.title}, against its usual", partial(draw_changes, table=table), is_map=True),
+    ]
+
+
+def _write_verdict(sheet: Sheet, run: Run, standing: Standing, most: int) -> None:
+    sheet.write(title(run), 20, fontweight="bold")
+    sheet.write(describe(run), color=GREY)
+    colour = ALARM if standing.severity else SOUND
+    sheet.write(headline(run, standing), 15, color=colour, fontweight="bold")
+    told: list[tuple[str, Finding, str]] = [
+        *((finding.severity.capitalize(), finding, finding.advice) for finding in standing.open),
+        *(("Resolved", cured.finding, cured.sentence) for cured in standing.cured),
+    ]
+    for label, finding, closing in told[:most]:
+        sheet.write(f"{label}: {finding.headline}", 12, fontweight="bold")
+        sheet.write(f"{finding.evidence} {closing}")
+    if len(told) > most:
+        sheet.write(f"`gaugeboard diagnose` gives {counted(len(told) - most, 'more finding')}.")
+    found = " · a dashed upright line is a finding" if told else ""
+    resumed = " · a solid grey line is a resumption" if resumptions(run) else ""
+    marks = f"Across is the step · crosses are values that were not finite{found}{resumed}"
+    sheet.write(marks, 9, color=GREY)
+
+
+def _mark(run: Run, standing: Standing, axes: Axes) -> None:
+    for finding in [*standing.open, *(cured.finding for cured in standing.cured)]:
+        colour = ALARM if finding in standing.open and finding.severity != "note" else GREY
+        axes.axvline(finding.step, color=colour, linestyle="--", linewidth=1, zorder=1.5)
+    for step in resumptions(run):
+        axes.axvline(step - 0.5, color=GREY, linewidth=0.8, zorder=1.5)
