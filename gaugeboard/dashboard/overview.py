@@ -62,7 +62,7 @@ def describe(run: Run) -> str:
     parts = [optimizer.get("class"), counted(len(run.series(metrics.LOSS)), "step")]
     if len(coverage):
         share = int(coverage.min() * 1000) / 10  # rounded down, so that 100% means all
-        parts.append(f"per-example gauges cover {share:g}% of the trainable weights")
+        parts.append(f"per-example gauges cover {share:g}% of what trains")
     return " · ".join(str(part) for part in parts if part)
 
 

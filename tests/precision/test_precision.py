@@ -114,8 +114,7 @@ def test_the_demo_tells_its_story_without_a_download(capsys):
     assert cli.main(["demo", "--model", "./no/such/model", "--steps", "2"]) == 0
     printed = capsys.readouterr().out
     assert "small fresh T5" in printed and "[fp16_overflow]" in printed
-    dashboard = Path(printed.splitlines()[-1])
-    assert (
-        dashboard.exists()
-        and gb.load(dashboard.parent).series("loss").isna().tolist() == [True] * 3 + [False] * 2
-    )
+    folder = Path(printed.rpartition("gaugeboard serve ")[2].strip())
+    assert (folder / "report.html").resolve().as_uri() in printed
+    assert all((folder / name).exists() for name in ("dashboard.png", "summary.png", "report.html"))
+    assert gb.load(folder).series("loss").isna().tolist() == [True] * 3 + [False] * 2

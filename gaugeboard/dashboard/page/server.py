@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 import uvicorn
 from starlette.applications import Starlette
 from starlette.datastructures import QueryParams
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
@@ -46,7 +47,7 @@ class Answers:
         return {"names": list(self._shelf.folders()), "shown": self._shelf.first_shown()}
 
     def curves(self, query: QueryParams) -> dict[str, Any]:
-        follower = self._shelf.follower(query["run"])
+        follower = self._shelf.follower(query.get("run", ""))
         run, revision = follower.look()
         state = {"revision": revision, "idle": time.time() - last_written(follower.folder)}
         if (known := query.get("revision", "")) == revision:
@@ -54,17 +55,17 @@ class Answers:
         return state | {"curves": curves(run, follower.first_change(known))}
 
     def verdict(self, query: QueryParams) -> dict[str, Any]:
-        run = self._run(query["run"])
+        run = self._run(query.get("run", ""))
         if run not in self._verdicts:
             self._verdicts[run] = words.verdict(run)
         return self._verdicts[run]
 
     def detail(self, query: QueryParams) -> dict[str, Any] | None:
-        run = self._run(query["run"])
-        first, last = float(query.get("from", -math.inf)), float(query.get("to", math.inf))
-        step = float(query.get("step", math.inf))
+        run = self._run(query.get("run", ""))
+        first, last = _step(query, "from", -math.inf), _step(query, "to", math.inf)
+        step = _step(query, "step", math.inf)
         window = Window(_COLUMNS, _DOTS, first, last, [step], query.getlist("id"))
-        panel = panels_of(run).get(query["panel"])
+        panel = panels_of(run).get(query.get("panel", ""))
         return detail(run, panel, window) if panel else None
 
     def comparison(self, query: QueryParams) -> dict[str, Any]:
@@ -73,6 +74,13 @@ class Answers:
 
     def _run(self, name: str) -> Run:
         return self._shelf.follower(name).look().run
+
+
+def _step(query: QueryParams, name: str, default: float) -> float:
+    try:
+        return float(query.get(name, default))
+    except ValueError:
+        raise HTTPException(400, f"{name} is not a number.") from None
 
 
 def is_our_host(header: str, names: Iterable[str]) -> bool:

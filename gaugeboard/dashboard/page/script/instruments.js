@@ -9,7 +9,7 @@ import { drawCloud, drawHistogram, drawJointHistogram } from "page/spreads";
 import { matches, view } from "page/view";
 
 const KEY_PANELS = 6;
-const [KEY_HEIGHT, HEIGHT] = [128, 170];
+const [KEY_HEIGHT, HEIGHT] = [140, 170];
 const BEFORE_THE_VERDICT = ["lines:loss", "lines:grad_norm", "lines:lr"];
 const DRAWERS = {
   lines: drawLines,

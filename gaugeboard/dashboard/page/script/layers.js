@@ -42,12 +42,12 @@ export function showLayers() {
     panel.id,
   );
   setText(byId("view-reading"), panel.reading);
-  const atStep = chartAt("grid", { overSteps: false, left: 160, bottom: 64 }).label(
+  const atStep = chartAt("grid", { overSteps: false, left: 160, bottom: 70 }).label(
     `${panel.title}, by depth and kind`,
     "At the chosen step. Compare along a row, since kinds differ by nature. Click a cell to plot it.",
     440,
   );
-  const overTime = chartAt("changes", { left: 160, bottom: 64 }).label(
+  const overTime = chartAt("changes", { left: 160, bottom: 70 }).label(
     `${panel.title}, against each layer's usual level`,
     "The usual level is the layer's median. Trouble starts in the row that changes first.",
     440,

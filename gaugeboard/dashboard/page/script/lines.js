@@ -106,13 +106,16 @@ function reading(line, step) {
   return at === step || line.describe ? text : `${text} at ${at}`;
 }
 
-function peakOf({ x, y }) {
-  let best = -1;
-  y.forEach((value, n) => {
-    const isInside = x[n] >= scene.span[0] && x[n] <= scene.span[1];
-    if (isInside && Number.isFinite(value) && (best < 0 || value > y[best])) best = n;
-  });
-  return best < 0 ? null : [x[best], y[best]];
+/** The point in view that is furthest from the median, as a word, a step and a value. */
+function standout({ x, y }) {
+  const rising = [...y.keys()]
+    .filter((n) => x[n] >= scene.span[0] && x[n] <= scene.span[1] && Number.isFinite(y[n]))
+    .sort((a, b) => y[a] - y[b]);
+  const [low, middle, high] = [0, rising.length >> 1, -1].map((place) => rising.at(place));
+  if (!(y[low] < y[high])) return null;
+  return y[high] - y[middle] >= y[middle] - y[low]
+    ? ["peak", x[high], y[high]]
+    : ["low", x[low], y[low]];
 }
 
 /** `lines` have a label, steps and values, and may have estimates. */
@@ -126,11 +129,7 @@ export function linesOf(chart, lines, levels = []) {
   }));
   const traces = [...drawn.flat(), ...judges];
   const { yaxis, note } = scaleFor(traces.filter((each) => !each.yaxis).flatMap((each) => each.y));
-  const peak =
-    lines.length === 1 &&
-    !lines[0].describe &&
-    new Set(drawn[0][0].y).size > 1 &&
-    peakOf(drawn[0][0]);
+  const peak = lines.length === 1 && !lines[0].describe && standout(drawn[0][0]);
   const asides = [...levels.map(([level, label]) => `${label} at ${level}`), note].filter(Boolean);
   const readout = (step) => {
     const texts = lines.map((line) => `${line.label} ${reading(line, step)}`.trim());
@@ -145,7 +144,7 @@ export function linesOf(chart, lines, levels = []) {
           text,
         );
       }),
-      peak && link(`peak ${number(peak[1])} at ${peak[0]}`, () => goTo(peak[0]), "peak"),
+      peak && link(`${peak[0]} ${number(peak[2])} at ${peak[1]}`, () => goTo(peak[1]), "peak"),
       ...asides.map((text) => el("span", { className: "quiet" }, text)),
     ]);
   };

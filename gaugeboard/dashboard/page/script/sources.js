@@ -5,7 +5,7 @@ import { announce, view } from "page/view";
 import { parse, unpack } from "page/wire";
 
 const POLL = 400; // ms
-const REST = 2; // times as long as an answer took, before it is asked for again
+const REST = 4; // times as long as an answer took, before it is asked for again
 const MOST_SHOWN = 6;
 
 class Source {
@@ -55,13 +55,16 @@ class ServerSource extends Source {
 
   async follow() {
     for (;;) {
+      const start = performance.now();
       try {
         if (!document.hidden || !this.runs.size) await this.poll();
       } catch {
         this.problem = "The server does not answer. This is what it last sent. Trying again…";
       }
       announce();
-      await new Promise((resume) => setTimeout(resume, POLL));
+      await new Promise((resume) =>
+        setTimeout(resume, Math.min(1000, POLL + performance.now() - start)),
+      );
     }
   }
 
