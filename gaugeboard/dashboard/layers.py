@@ -15,7 +15,7 @@ from .panels import Layers
 
 LARGE_RATIO = 16.0  # to the usual level, where the colours end
 MOST_ROWS = 40  # more layers than this are shown by depth
-_SAMPLE = 1000  # readings give the usual level
+_SAMPLE = 1000  # readings, or buckets, give the usual level
 
 
 class Buckets(NamedTuple):
@@ -23,6 +23,7 @@ class Buckets(NamedTuple):
     last: np.ndarray
     low: np.ndarray  # bucket by layer
     high: np.ndarray
+    size: int  # readings in each, roughly
 
 
 class LayerTable:
@@ -44,13 +45,25 @@ class LayerTable:
             values = np.where(values == np.inf, np.nan, values)
         return np.where(wrong, -np.inf if self.panel.low_is_bad else np.inf, values)
 
-    def usual(self) -> np.ndarray:
-        """Each layer's median. Zeros are left out where the layers are compared by ratio."""
-        sample = self._values[bucket_starts(len(self.steps), _SAMPLE)]
+    def _median(self, sample: np.ndarray) -> np.ndarray:
+        """Zeros are left out where the layers are compared by ratio."""
         counts = np.isfinite(sample) & ((sample != 0) | (self.panel.large_change is not None))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)  # a layer may have no such value
             return np.nanmedian(np.where(counts, sample, np.nan), axis=0)
+
+    def usual(self) -> np.ndarray:
+        return self.usual_ends(1)[0]
+
+    def usual_ends(self, size: int) -> list[np.ndarray]:
+        """Each layer's usual lowest and highest among `size` readings in a row.
+
+        The highest of hundreds is always far above the median, and would colour every bucket.
+        """
+        count = len(self.steps) // size
+        whole = self._values[: count * size].reshape(count, size, -1)
+        sample = whole[:: -(-count // _SAMPLE)]
+        return [self._median(how.reduce(sample, axis=1)) for how in (np.fmin, np.fmax)]
 
     def at(self, step: float) -> tuple[int, np.ndarray]:
         """The last reading up to that step, or else the first."""
@@ -64,15 +77,16 @@ class LayerTable:
         steps, values = self.steps[kept], self._rows(kept)
         starts = bucket_starts(len(steps), most)
         low, high = (how.reduceat(values, starts) for how in (np.fmin, np.fmax))
-        return Buckets(steps[starts], steps[np.append(starts[1:], 0) - 1], low, high)
+        ends = steps[np.append(starts[1:], 0) - 1]
+        return Buckets(steps[starts], ends, low, high, round(len(steps) / len(starts)))
 
     def changes(self, buckets: Buckets) -> np.ndarray:
-        """Each bucket's furthest move from the usual level, between −1 and 1."""
-        usual, large = self.usual(), self.panel.large_change
+        """Each bucket's furthest move from the usual, between −1 and 1."""
+        large = self.panel.large_change
         with np.errstate(all="ignore"):
             low, high = (
                 (ends - usual) / large if large else np.log(ends / usual) / np.log(LARGE_RATIO)
-                for ends in (buckets.low, buckets.high)
+                for ends, usual in zip(buckets[2:4], self.usual_ends(buckets.size), strict=True)
             )
         furthest = np.where(np.abs(low) > np.abs(high), low, high).clip(-1, 1)
         return np.where(np.isinf(buckets.low) | np.isinf(buckets.high), np.inf, furthest)

@@ -140,13 +140,16 @@ def _example_columns(found: dict[int, dict[str, list[Any]]]) -> dict[str, Column
 
 
 def example_values(name: str, values: list[Any]) -> np.ndarray:
-    return pd.Series(values, dtype=EXAMPLE_TYPES.get(name, float)).to_numpy()
+    if (kind := EXAMPLE_TYPES.get(name, float)) is object:
+        return np.fromiter(values, object, len(values))
+    return np.array(values, kind)
 
 
 def joined(pieces: Sequence[Column], order: Sequence[str] = ()) -> Column:
     """In float64, with the names in `order` first. Of two values for a step the later wins."""
     steps = np.concatenate([piece.steps for piece in pieces])
-    found = dict.fromkeys(name for piece in pieces for name in piece.names)
+    tables = dict.fromkeys(piece.names for piece in pieces)
+    found = dict.fromkeys(name for table in tables for name in table)
     names = tuple(dict.fromkeys([*(name for name in order if name in found), *found]))
     values = np.concatenate([_widened(piece, names) for piece in pieces], dtype=float)
     if (np.diff(steps) <= 0).any():

@@ -83,6 +83,12 @@ def _planes(array: np.ndarray) -> np.ndarray:
     return np.ravel(array.T).view(np.uint8).reshape(-1, array.itemsize).T.ravel()
 
 
+def _interleaved(planes: np.ndarray) -> np.ndarray:
+    if planes.shape[1] < 1024:
+        return planes.T.copy()
+    return np.stack(list(planes), axis=1)  # several times quicker for long planes
+
+
 def _to_disk(file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())
@@ -129,6 +135,6 @@ def _load_part(folder: Path, name: str, checksum: int) -> Part:
     for kind, shape in header["arrays"]:
         dtype, count = np.dtype(kind), math.prod(shape)
         own = planes[start : start + count * dtype.itemsize].reshape(dtype.itemsize, count)
-        arrays.append(np.stack(list(own), axis=1).view(dtype).reshape(shape[::-1]).T)
+        arrays.append(_interleaved(own).view(dtype).reshape(shape[::-1]).T)
         start += own.size
     return Part(header["about"], arrays)

@@ -89,7 +89,9 @@ class _Columns:
         """`line` has each id once."""
         arrays["example"] = self._note(line) + np.arange(len(line.id))[arrays["example"]]
         for name, column in self.columns.items():
-            column.frombytes(arrays[name].astype(column.typecode).tobytes())
+            column.frombytes(
+                np.ascontiguousarray(arrays[name], column.typecode).view(np.uint8).data
+            )
 
     def _note(self, line: Line) -> int:
         """The place of the line's first id."""

@@ -37,7 +37,7 @@ def test_buckets_hold_the_extremes_of_the_readings_in_a_window(count, most, firs
         range(3 * start, max(3 * start, min(first + width, 3 * count - 3)) + 1, 3)
     )
     assert len(buckets.first) <= most
-    for a, b, low, high in zip(*buckets, strict=True):
+    for a, b, low, high in zip(*buckets[:4], strict=True):
         own = values[a // 3 : b // 3 + 1]
         assert (low == own.min(0)).all() and (high == own.max(0)).all()
 
@@ -50,6 +50,14 @@ def test_a_layer_is_set_against_its_own_usual_level():
     expected = np.zeros((5, 3))
     expected[2], expected[3, 1] = [0.5, 0, -1], np.inf
     np.testing.assert_allclose(table.changes(table.buckets(5)), expected, atol=1e-12)
+
+
+def test_noise_does_not_colour_a_long_runs_buckets_and_a_spike_does():
+    values = np.random.default_rng(0).lognormal(0, 0.7, (5000, 2))
+    values[2600, 1] = 200
+    table = table_of(values)
+    changes = np.abs(table.changes(table.buckets(10)))
+    assert np.argwhere(changes > 0.4).tolist() == [[5, 1]] and changes.max() == 1
 
 
 def test_an_adapter_that_starts_at_zero_is_no_alarm():

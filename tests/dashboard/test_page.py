@@ -115,7 +115,7 @@ def test_zooming_finds_the_one_step_spike(page, show):
     assert [t["x"] for t in traces(page, LOSS) if t["name"] == "not finite"] == [[777]]
     drag(page, LOSS, 0.5, 0.7)
     expect(page.locator("#from")).to_have_value(re.compile(r"^(99|100)\d\d$"))
-    page.locator(LOSS).get_by_text(f"peak 2.9 at {SPIKE}").click()
+    page.locator(LOSS).get_by_text(f"peak 2.9 at step {SPIKE}").click()
     for _ in range(3):
         page.locator(f"{LOSS} .frame").press("+")
         drawn(page)
@@ -123,7 +123,7 @@ def test_zooming_finds_the_one_step_spike(page, show):
     steps = range(SPIKE - 20, SPIKE + 20)
     expected = np.where(np.array(steps) == SPIKE, 2.9, falling(STEPS)[steps])
     assert [near[step] for step in steps] == pytest.approx(expected, rel=1e-6)
-    expect(page.locator(f"{LOSS} .readout")).to_contain_text(f"step {SPIKE}:training 2.9")
+    expect(page.locator(f"{LOSS} .readout")).to_contain_text(f"step {SPIKE}training: 2.9")
     first = page.locator("#furthest tbody tr").first
     expect(first).to_have_text(f"{PARAMETERS[9]}5025 × its usual")
     page.locator(f"{LOSS} .frame").press("0")
@@ -206,7 +206,7 @@ def test_the_page_follows_a_run_through_everything(page):
         log.extend(falling(5))
         expect(headline).to_contain_text("nothing wrong was found in 5 steps")
         log.add(2.5)
-        expect(page.locator(f"{LOSS} .readout")).to_contain_text("2.5 at 5", timeout=2000)
+        expect(page.locator(f"{LOSS} .readout")).to_contain_text("2.5 (step 5)", timeout=2000)
         assert list(line_of(page, LOSS).values()) == pytest.approx([*falling(5), 2.5])
         log.overflow(BROKEN).close()
         expect(headline).to_contain_text("Failing")

@@ -109,6 +109,7 @@ def _layers(table: layers.LayerTable, window: Window) -> dict[str, Any]:
         "places": list(map(list, table.places)),
         "rows": list(table.rows().items()),
         "usual": wire.numbers(table.usual()),
+        "usualEnds": list(map(wire.numbers, table.usual_ends(buckets.size))),
         "first": wire.steps(buckets.first),
         "last": wire.steps(buckets.last),
         "high": wire.numbers(buckets.high),
@@ -136,7 +137,7 @@ def _cloud(run: Run, panel: ExampleCloud, window: Window) -> dict[str, Any]:
 
 def _histogram(run: Run, panel: Histogram, window: Window) -> dict[str, Any]:
     steps, counts, edges = panel.counts(run)
-    start = max(0, steps.searchsorted(window.first, "right") - 1)
+    start = max(0, int(steps.searchsorted(window.first, "right")) - 1)
     kept = slice(start, max(start + 1, steps.searchsorted(window.last, "right")))
     steps, starts = steps[kept], bucket_starts(len(steps[kept]), min(window.columns, 200))
     return {

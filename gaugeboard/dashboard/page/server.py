@@ -28,7 +28,7 @@ from .shelf import MOST_SHOWN, Shelf, last_written
 from .wire import encoded
 
 FIRST_PORT, _PORTS_TRIED = 8760, 20
-_COLUMNS, _DOTS = 200, 3000
+_COLUMNS, _DOTS = 150, 3000
 _HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",

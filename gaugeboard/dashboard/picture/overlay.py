@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from ...log.run import Run
@@ -42,7 +43,8 @@ def overlay(runs: Sequence[Run], sentences: list[str], out: str | os.PathLike[st
 
 def _draw(axes: Axes, panel: Lines, runs: Sequence[Run]) -> str:
     shown = [m for m in panel.metrics if any(m in run.scalars for run in runs)][: panel.overlaid]
-    drawn, estimates = [], False
+    drawn: list[pd.Series] = []
+    estimates = False
     for metric in shown:
         for run, name in zip(runs, labels(runs), strict=True):
             label = f"{name}, {panel.metrics[metric]}" if len(shown) > 1 else name

@@ -122,11 +122,10 @@ def _signs_of_long_steps(run: Run, step: int) -> list[str]:
 
 def _logits_thrown_up(run: Run) -> Finding | None:
     """Long steps often show in the attention logits well before they show in the loss."""
-    growth, moves = (
-        next(attention_logit_growth(run), None),
-        typical_layer(run, metrics.UPDATE_RATIO),
-    )
-    if growth is None or growth.step not in moves.index:
+    if (growth := next(attention_logit_growth(run), None)) is None:
+        return None
+    moves = typical_layer(run, metrics.UPDATE_RATIO)
+    if growth.step not in moves.index:
         return None
     now = moves.loc[growth.step - 2 * NEARBY : growth.step].max()
     least = moves.loc[: growth.step].min()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ... import metrics
-from ...log.run import Run
+from ...log.run import Run, from_step
 from ..finding import Finding
 from ..registry import Symptom, cause
 from ..signals import finite, first, has_ended, holding_since, layers, losses, typical_layer
@@ -89,7 +89,9 @@ def not_learning(run: Run) -> Iterator[Finding]:
 
 def _moves_between_readings(run: Run) -> bool:
     """A loop that accumulates without `final=False` has updates on only some of its steps."""
-    norms = layers(run, metrics.PARAM_NORM).tail(FROZEN_STEPS)
+    steps = run.series(metrics.PARAM_NORM).index[-FROZEN_STEPS:]
+    latest = from_step(run, steps[0]) if len(steps) else run  # a long run's whole table is slow
+    norms = layers(latest, metrics.PARAM_NORM).tail(FROZEN_STEPS)
     return bool((norms.max() > (1 + 10 * TINY_UPDATE) * norms.min()).mean() > 0.5)
 
 

@@ -53,8 +53,9 @@ class Chart {
   /** What the last drawing gave: `readout(step)`, `describe(point)`, `pick(point)`, `climb(by)`. */
   acts = {};
 
-  constructor(slot, { overSteps = true, left = 54, bottom = 20 } = {}) {
+  constructor(slot, { overSteps = true, left = 58, bottom = 20 } = {}) {
     this.overSteps = overSteps;
+    this.left = left;
     this.margin = { l: left, r: 8, t: 6, b: bottom, pad: 0, autoexpand: false };
     this.heading = el("h3");
     this.plot = el("div");
@@ -111,7 +112,8 @@ class Chart {
     const marks = JSON.stringify(this.overSteps ? [scene.range, uprights()] : []);
     const now = [...needs, marks, width, this.height, theme.name, view.scale, view.smooth];
     if (now.length !== this.drawn.length || now.some((each, n) => each !== this.drawn[n])) {
-      const { traces, xaxis = {}, yaxis = {}, ...acts } = build();
+      const { traces, xaxis = {}, yaxis = {}, left = this.left, ...acts } = build();
+      this.margin.l = left;
       const isFirst = !this.drawn.length;
       Object.assign(this, { drawn: now, acts, width });
       Plotly.react(this.plot, traces, this.layout(xaxis, yaxis), CONFIG);
@@ -138,7 +140,8 @@ class Chart {
     return {
       width: this.width,
       height: this.height,
-      margin: this.margin,
+      margin: { ...this.margin },
+      separators: ".",
       paper_bgcolor: theme.paper,
       plot_bgcolor: theme.paper,
       font: { family: "system-ui, sans-serif", size: 11, color: theme.quiet },
@@ -192,6 +195,8 @@ class Chart {
       line.style.inset = `${this.margin.t}px auto ${this.margin.b}px ${this.margin.l + share * this.plotWidth - 0.5}px`;
     }
     this.acts.readout?.(hovered ?? view.step);
+    // A readout that has wrapped stays that tall, or the plot would jump under the pointer.
+    if (hovered !== null) this.readout.style.minHeight = `${this.readout.offsetHeight}px`;
   }
 
   press(event) {

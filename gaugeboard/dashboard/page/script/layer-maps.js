@@ -200,6 +200,6 @@ export function oneLayer(chart, table) {
   };
   const usual = Number.isNaN(table.usual[layer])
     ? []
-    : [[Number(table.usual[layer].toPrecision(4)), "usually"]];
+    : [[Number(table.usual[layer].toPrecision(4)), "usual level"]];
   return { ...linesOf(chart, [line], usual), climb: climber(table) };
 }

@@ -42,10 +42,9 @@ export class LayerTable {
   }
 
   /** From the layer's usual level. The colours end at ±1. */
-  change(value, layer) {
+  change(value, layer, usual = this.usual[layer]) {
     if (isWrong(value)) return Infinity;
     const { largeChange, largeRatio } = this.panel;
-    const usual = this.usual[layer];
     const change = largeChange
       ? (value - usual) / largeChange
       : Math.log(value / usual) / Math.log(largeRatio);
@@ -59,12 +58,12 @@ export class LayerTable {
     return `${number(Math.abs(value - usual), 3)} ${value < usual ? "below" : "above"} its usual`;
   }
 
-  /** Among some layers in a column, the value that is furthest from its usual level. */
+  /** Among some layers in a column, the extreme that is furthest from its usual one. */
   furthest(column, layers) {
     let best = null;
     for (const layer of layers) {
-      for (const value of this.ends(column, layer)) {
-        const change = this.change(value, layer);
+      for (const [end, value] of this.ends(column, layer).entries()) {
+        const change = this.change(value, layer, this.usualEnds[end][layer]);
         if (!Number.isNaN(change) && (!best || Math.abs(change) > Math.abs(best.change)))
           best = { layer, value, change };
       }

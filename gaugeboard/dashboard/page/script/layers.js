@@ -49,7 +49,7 @@ export function showLayers() {
   );
   const overTime = chartAt("changes", { left: 160, bottom: 70 }).label(
     `${panel.title}, against each layer's usual level`,
-    "The usual level is the layer's median. Trouble starts in the row that changes first.",
+    "Trouble starts in the row that changes first. A column of several steps shows how unusual its extremes are.",
     440,
   );
   arrange(byId("maps"), [atStep.element, overTime.element]);

@@ -18,25 +18,35 @@ const DASHES = [
   ["8px,2px,2px,2px,2px,2px", "–··"],
 ];
 
-/** Logarithmic if that was asked for or the values need it, and only if it would hide none. */
-export function scaleFor(values) {
-  const finite = values.filter(Number.isFinite);
+const WIDE_LABELS = 84; // px, for values that differ only in their last digits
+
+/** The axis for these traces, with marks for the points that it cannot show. */
+export function scaleFor(traces) {
+  const finite = traces.flatMap((trace) => trace.y).filter(Number.isFinite);
+  if (!finite.length) return { yaxis: { showticklabels: false, showgrid: false }, marks: [] };
   const [low, high] = [Math.min(...finite), Math.max(...finite)];
-  const isWanted = view.scale ? view.scale === "log" : high > 30 * low;
-  if (!finite.length) return { yaxis: { showticklabels: false, showgrid: false } };
-  if (isWanted && low > 0) {
+  if (view.scale ? view.scale === "log" && high > 0 : low > 0 && high > 30 * low) {
+    const x = traces.flatMap((trace) => trace.x.filter((_, n) => trace.y[n] <= 0));
+    const marker = { symbol: "triangle-down-open", size: 7, color: theme.ink };
+    const below = {
+      ...crosses(
+        x,
+        x.map(() => -Infinity),
+      ),
+      name: "zero or less",
+      marker,
+    };
     return {
-      yaxis: {
-        type: "log",
-        ...(high > 30 * low ? { nticks: 4 } : { nticks: 4, tickformat: ".3~g" }),
-      },
-      note: "log scale",
+      yaxis: { type: "log", nticks: 4, minorloglabels: "complete" },
+      marks: x.length ? [below] : [],
+      note: `log scale${x.length ? ", ▽ zero or less" : ""}`,
+      left: high < 1.02 * low ? WIDE_LABELS : undefined,
     };
   }
-  const isFlat = high - low <= 1e-6 * Math.abs(high) && high !== 0;
-  const range = isFlat && { range: [0, 2 * high].sort((a, b) => a - b) };
-  const note = view.scale === "log" ? "linear: not all are positive" : "";
-  return { yaxis: { type: "linear", nticks: 5, ...range }, note };
+  const spread = (high - low) / Math.abs(high);
+  const range = spread <= 1e-6 && { range: [0, 2 * high].sort((a, b) => a - b) };
+  const left = !range && spread < 0.02 ? WIDE_LABELS : undefined;
+  return { yaxis: { type: "linear", nticks: 5, ...range }, marks: [], left };
 }
 
 export const crosses = (steps, values) => ({
@@ -103,7 +113,7 @@ function reading(line, step) {
   const at = line.steps[place];
   const rough = isEstimate(line, at) ? "≈" : "";
   const text = line.describe?.(place) ?? `${rough}${number(line.values[place])}`;
-  return at === step || line.describe ? text : `${text} at ${at}`;
+  return at === step || line.describe ? text : `${text} (step ${at})`;
 }
 
 /** The point in view that is furthest from the median, as a word, a step and a value. */
@@ -128,13 +138,13 @@ export function linesOf(chart, lines, levels = []) {
     line: { color: theme.quiet, dash: "1px,3px", width: 1 },
   }));
   const traces = [...drawn.flat(), ...judges];
-  const { yaxis, note } = scaleFor(traces.filter((each) => !each.yaxis).flatMap((each) => each.y));
+  const { marks, note, ...axes } = scaleFor(traces.filter((each) => !each.yaxis));
   const peak = lines.length === 1 && !lines[0].describe && standout(drawn[0][0]);
-  const asides = [...levels.map(([level, label]) => `${label} at ${level}`), note].filter(Boolean);
+  const asides = [...levels.map(([level, label]) => `${label}: ${level}`), note].filter(Boolean);
   const readout = (step) => {
-    const texts = lines.map((line) => `${line.label} ${reading(line, step)}`.trim());
+    const texts = lines.map((line) => [line.label, reading(line, step)].filter(Boolean).join(": "));
     fill(chart.readout, [texts, step, peak, asides, theme.name], () => [
-      step !== null && !lines[0]?.describe && el("span", { className: "quiet" }, `step ${step}:`),
+      step !== null && !lines[0]?.describe && el("span", { className: "quiet" }, `step ${step}`),
       ...texts.map((text, look) => {
         const style = `color: ${theme.lines[look % theme.lines.length]}`;
         return el(
@@ -144,11 +154,11 @@ export function linesOf(chart, lines, levels = []) {
           text,
         );
       }),
-      peak && link(`${peak[0]} ${number(peak[2])} at ${peak[1]}`, () => goTo(peak[1]), "peak"),
+      peak && link(`${peak[0]} ${number(peak[2])} at step ${peak[1]}`, () => goTo(peak[1]), "peak"),
       ...asides.map((text) => el("span", { className: "quiet" }, text)),
     ]);
   };
-  return { traces, yaxis, readout };
+  return { traces: [...traces, ...marks], ...axes, readout };
 }
 
 export function drawLines(chart, panel) {

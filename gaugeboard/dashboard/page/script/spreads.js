@@ -55,7 +55,7 @@ export function drawCloud(chart, panel) {
     const own = inSpan.filter((n) => marked.includes(ids[n]));
     const all = dots(kept, "examples", { size: 4, color: theme.lines[0], opacity: 0.6 });
     const wrong = kept.filter((place) => !Number.isFinite(values[place]));
-    const { yaxis, note } = scaleFor(all.y);
+    const { marks, note, ...axes } = scaleFor([all]);
     const texts = [
       counted(kept.length, "dot"),
       (kept.length < inSpan.length || ids.length < cloud.of) &&
@@ -72,8 +72,9 @@ export function drawCloud(chart, panel) {
           wrong.map((place) => steps[place]),
           wrong.map((place) => values[place]),
         ),
+        ...marks,
       ],
-      yaxis,
+      ...axes,
       describe: ({ customdata: n }) => `example ${ids[n]}\nstep ${steps[n]}: ${number(values[n])}`,
       pick: ({ customdata: n }) => change({ step: steps[n] }),
     };

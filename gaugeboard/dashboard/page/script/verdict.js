@@ -84,11 +84,11 @@ function checked({ sound, ruledOut, findings }) {
     { className: "card sound", open: findings.length < 2, "data-key": "checked" },
     el("summary", { className: "label", "data-key": "checked summary" }, summary),
     sound.map((text) => el("p", {}, text)),
-    ruledOut.length > 0 && el("p", {}, "None of these is the case:"),
+    ruledOut.length > 0 && el("p", {}, "The checks found no fault of these kinds:"),
     el(
       "ul",
       { className: "quiet legend" },
-      ruledOut.map((text) => el("li", {}, text)),
+      ruledOut.map((text) => el("li", {}, el("s", {}, text))),
     ),
   );
 }
