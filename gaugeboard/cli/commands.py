@@ -1,157 +1,17 @@
-"""The command line. Each command imports what it needs, so that --help is quick."""
+"""The command line: its options, and how errors and warnings reach the terminal."""
 
 import argparse
-import dataclasses
-import json
 import math
 import sys
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..errors import GaugeboardError, GaugeboardWarning, UsageError, printable
-from ..log.folders import STEPS_FILE, logs_at, logs_inside
+from ..errors import GaugeboardError, GaugeboardWarning, printable
 from ..version import __version__
+from . import actions
 from . import run as launcher
-from .statuses import COULD_NOT_RUN, FOUND_TROUBLE, INTERRUPTED, status_of
-
-
-def _outputs(args: argparse.Namespace) -> dict[Path, Path | None]:
-    """Each log that RUN stands for, and the place for its output: for several, one each."""
-    out, logs = args.output, logs_inside(args.run)
-    if out is None or len(logs) < 2:
-        return dict.fromkeys(logs or [args.run], out)
-    if out.suffix and not out.is_dir():
-        return {log: out.with_stem(f"{out.stem}-{log.name}") for log in logs}
-    return {log: out / log.name for log in logs}
-
-
-def _plot(args: argparse.Namespace) -> int:
-    from ..dashboard.picture.figure import plot
-
-    drawn: dict[Path, int] = {}
-    while True:
-        for log, out in _outputs(args).items():
-            steps = log / STEPS_FILE if log.is_dir() else log.with_name(STEPS_FILE)
-            size = steps.stat().st_size if steps.exists() else 0
-            if size != drawn.get(log):
-                out = out or steps.with_name("summary.png" if args.summary else "dashboard.png")
-                plot(log, out, summary=args.summary)
-                print(out, flush=True)
-            drawn[log] = size
-        if not args.watch:
-            return 0
-        time.sleep(args.interval)
-
-
-def _diagnose(args: argparse.Namespace) -> int:
-    from ..diagnosis.terminal import verdict_on
-
-    findings, text = verdict_on(logs_at(args.run), args.ignore)
-    print(json.dumps(list(map(dataclasses.asdict, findings)), indent=2) if args.json else text)
-    return status_of(findings)
-
-
-def _suspects(args: argparse.Namespace) -> int:
-    from ..diagnosis.suspects.table import save_suspects, suspects, suspects_text
-
-    table = suspects(args.run)
-    if args.output is None:
-        print(suspects_text(table, args.count or 20))
-    else:
-        save_suspects(table.iloc[: args.count], args.output)
-        print(printable(table.attrs["trust"]), args.output, sep="\n")
-    return 0
-
-
-def _report(args: argparse.Namespace) -> int:
-    from ..dashboard.page.report import report
-
-    for log, out in _outputs(args).items():
-        print(report(log, out))
-    return 0
-
-
-def _serve(args: argparse.Namespace) -> int:
-    from ..dashboard.page.server import serve
-
-    serve(args.runs, args.host, args.port, args.allow_host)
-    return 0
-
-
-def _compare(args: argparse.Namespace) -> int:
-    from ..dashboard.comparison import in_words
-    from ..dashboard.page.report import SUFFIXES, write_report
-    from ..dashboard.picture.overlay import overlay
-    from ..log.reader import load
-
-    runs = [load(log) for folder in args.runs for log in logs_at(folder)]
-    if len(runs) < 2:
-        raise UsageError("There is nothing to compare one run with. Pass two or more.")
-    sentences = in_words(runs)
-    if args.output.suffix.lower() in SUFFIXES:
-        write_report(runs, args.output)
-    else:
-        overlay(runs, sentences, args.output)
-    print(*map(printable, sentences), args.output, sep="\n")
-    return 0
-
-
-def _export(args: argparse.Namespace) -> int:
-    from ..log.export import export, export_all
-    from ..log.reader import load
-
-    for log, given in _outputs(args).items():
-        run = load(log)
-        folder = Path(run.path or ".", "export")
-        out = given or (folder / f"{args.table}.{args.format}" if args.table else folder)
-        if args.table or (out.suffix and not out.is_dir()):
-            export(run, args.table or "scalars", out)
-        else:
-            export_all(run, out, f".{args.format}")
-        print(out)
-    return 0
-
-
-def _text(args: argparse.Namespace) -> list[str] | None:
-    """Read before the model is loaded, so that a bad file is refused quickly."""
-    from ..text_files import read_examples
-
-    if args.text is None and args.column is not None:
-        raise UsageError("--column names a column of a file. Pass the file with --text.")
-    return None if args.text is None else read_examples(args.text, args.column)
-
-
-def _check(args: argparse.Namespace) -> int:
-    text = _text(args)
-    from ..precision import check
-
-    survey = check(args.model, text=text)
-    print(survey)
-    return 0 if survey.survives else FOUND_TROUBLE
-
-
-def _repair(args: argparse.Namespace) -> int:
-    from ..precision import repair
-
-    print(
-        repair(
-            args.model,
-            args.new_folder,
-            method=args.method,
-            text=_text(args),
-            headroom=args.headroom,
-        )
-    )
-    return 0
-
-
-def _demo(args: argparse.Namespace) -> int:
-    from .demo import run_demo
-
-    run_demo(args.model, args.log_dir, args.steps)
-    return 0
+from .statuses import COULD_NOT_RUN, INTERRUPTED
 
 
 def _positive(kind: type) -> Callable[[str], float]:
@@ -175,7 +35,9 @@ def _parser() -> argparse.ArgumentParser:
     def command(
         action: Callable[[argparse.Namespace], int], summary: str, takes: str = "", output: str = ""
     ) -> argparse.ArgumentParser:
-        sub = commands.add_parser(action.__name__[1:], help=summary, description=summary)
+        sub = commands.add_parser(
+            action.__name__.removeprefix("do_"), help=summary, description=summary
+        )
         sub.set_defaults(action=action)
         if takes == "run":
             sub.add_argument("run", metavar="RUN", type=Path, help="a log, or a folder of logs")
@@ -208,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     launcher.add_options(sub)
     ignoring(sub)
     sub = command(
-        _plot, "draw the dashboard", "run", "PNG, PDF or SVG (default: RUN/dashboard.png)"
+        actions.do_plot, "draw the dashboard", "run", "PNG, PDF or SVG (default: RUN/dashboard.png)"
     )
     sub.add_argument(
         "--summary", action="store_true", help="one screen only (default file: RUN/summary.png)"
@@ -221,11 +83,14 @@ def _parser() -> argparse.ArgumentParser:
         default=5.0,
         help="between looks at the log (default: 5)",
     )
-    sub = command(_diagnose, "say what went wrong, where, and what to do", "run")
+    sub = command(actions.do_diagnose, "say what went wrong, where, and what to do", "run")
     ignoring(sub)
     sub.add_argument("--json", action="store_true", help="print the findings as a JSON list")
     sub = command(
-        _suspects, "list the rows of the data that look wrong", "run", "a .csv or .parquet file"
+        actions.do_suspects,
+        "list the rows of the data that look wrong",
+        "run",
+        "a .csv or .parquet file",
     )
     sub.add_argument(
         "-n",
@@ -234,8 +99,8 @@ def _parser() -> argparse.ArgumentParser:
         type=_positive(int),
         help="how many rows (default: 20 in the terminal, and all in a file)",
     )
-    command(_report, "write one HTML file to share", "run", "default: RUN/report.html")
-    sub = command(_serve, "show runs in the browser while they train")
+    command(actions.do_report, "write one HTML file to share", "run", "default: RUN/report.html")
+    sub = command(actions.do_serve, "show runs in the browser while they train")
     sub.add_argument("runs", metavar="RUN", type=Path, nargs="+", help="logs, or folders of logs")
     sub.add_argument(
         "--port",
@@ -256,14 +121,14 @@ def _parser() -> argparse.ArgumentParser:
         help="another name under which the page is reached, such as a proxy's",
     )
     sub = command(
-        _compare,
+        actions.do_compare,
         "say which run did better, how their settings differ, and where they part",
         output="PNG, PDF, SVG or HTML (default: compare.png)",
     )
     sub.add_argument("runs", metavar="RUN", type=Path, nargs="+")
     sub.set_defaults(output=Path("compare.png"))
     sub = command(
-        _export,
+        actions.do_export,
         "write tables as CSV or Parquet",
         "run",
         "a .csv or .parquet file for one table, or a folder for all (default: RUN/export)",
@@ -274,8 +139,8 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--format", choices=["csv", "parquet"], default="csv", help="where -o does not tell"
     )
-    command(_check, "say whether a model will survive fp16", "model")
-    sub = command(_repair, "save a copy of a T5 that survives fp16", "model")
+    command(actions.do_check, "say whether a model will survive fp16", "model")
+    sub = command(actions.do_repair, "save a copy of a T5 that survives fp16", "model")
     sub.add_argument("new_folder", metavar="NEW_FOLDER", type=Path)
     sub.add_argument(
         "--method",
@@ -289,7 +154,7 @@ def _parser() -> argparse.ArgumentParser:
         type=_positive(float),
         help="to leave (default: 2 for rescale, 1 for feed-forward)",
     )
-    sub = command(_demo, "watch a real T5 overflow, diagnose it, repair it and train on")
+    sub = command(actions.do_demo, "watch a real T5 overflow, diagnose it, repair it and train on")
     sub.add_argument("--model", default="google/flan-t5-small", help="default: %(default)s")
     sub.add_argument(
         "--steps", type=_positive(int), default=40, help="after the repair (default: %(default)s)"

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..log.run import Run
 from .buckets import bucket_starts
-from .names import OUTSIDE, Place, places, readable
+from .names import OUTSIDE, Place, places, row_label
 from .panels import Layers
 
 LARGE_RATIO = 16.0  # to the usual level, where the colours end
@@ -91,10 +91,11 @@ class LayerTable:
         furthest = np.where(np.abs(low) > np.abs(high), low, high).clip(-1, 1)
         return np.where(np.isinf(buckets.low) | np.isinf(buckets.high), np.inf, furthest)
 
-    def rows(self) -> dict[str, list[int]]:
-        """The layers that each row of the view over time stands for."""
-        rows: dict[str, list[int]] = {}
+    def rows(self) -> list[tuple[str, list[int]]]:
+        """Each row of the view over time: its label, and the layers that it stands for."""
+        rows: dict[str | int, tuple[str, list[int]]] = {}
         for column, (name, place) in enumerate(zip(self.names, self.places, strict=True)):
             alone = len(self.names) <= MOST_ROWS or place.depth == OUTSIDE
-            rows.setdefault(readable(name) if alone else place.depth, []).append(column)
-        return rows
+            label = row_label(name) if alone else place.depth
+            rows.setdefault(column if alone else label, (label, []))[1].append(column)
+        return list(rows.values())

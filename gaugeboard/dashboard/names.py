@@ -18,6 +18,8 @@ _SHORTENINGS = (
     (r"\.", " "),
 )
 _MAX_LENGTH = 44
+_LABEL_LENGTH = 26
+_ABBREVIATIONS = {"encoder": "enc", "decoder": "dec", "attention": "attn", "feed-forward": "ffn"}
 OUTSIDE = "outside"
 
 
@@ -33,6 +35,19 @@ def readable(name: str) -> str:
     'encoder 7 feed-forward wo'
     """
     return clipped(_shortened(name), _MAX_LENGTH)
+
+
+def row_label(name: str) -> str:
+    """Both ends stay, since one tells the depth and the other the kind.
+
+    >>> row_label("decoder.block.1.layer.1.EncDecAttention.q.lora_A.default.weight")
+    'dec 1 cross-attn q lora_A'
+    """
+    label = _shortened(name)
+    if len(label) > _LABEL_LENGTH:
+        for word, short in _ABBREVIATIONS.items():
+            label = label.replace(word, short)
+    return clipped(label[:9], 9) + clipped(label[9:], _LABEL_LENGTH - 9)
 
 
 def clipped(text: str, length: int) -> str:

@@ -73,7 +73,7 @@ def test_an_adapter_that_starts_at_zero_is_no_alarm():
 def test_a_deep_model_has_a_row_for_each_block():
     Log().add(layers={"grad_norm": dict.fromkeys(PARAMETERS, 1.0)}).close()
     rows = LayerTable(layer_views(run := gb.load("run"))[0], run).rows()
-    assert list(rows)[:3] == ["embedding", "block 0", "block 1"] and rows["block 1"] == [4, 5, 6]
+    assert rows[:3] == [("embedding", [0]), ("block 0", [1, 2, 3]), ("block 1", [4, 5, 6])]
 
 
 @given(st.lists(st.text("ah01. \n′", max_size=7), unique=True, max_size=30))

@@ -259,7 +259,7 @@ def test_a_notebook_shows_the_page_and_names_stay_text(page):
     expect(frame.locator(".finding")).to_contain_text("The data holds NaN")
     expect(frame.locator("#suspects")).to_contain_text(HOSTILE)
     frame.get_by_role("button", name="Layers", exact=True).click()
-    expect(frame.locator('[data-slot="changes"] .ytick').last).to_contain_text('alert(1)">$\\frac$')
+    expect(frame.locator('[data-slot="changes"] .ytick').last).to_contain_text("=</td><im…")
     frame.locator("#search").fill("onerror")
     expect(frame.locator("#key h3").first).to_contain_text('onerror="alert(1)">')
     frame.locator("#search").fill("")

@@ -48,7 +48,7 @@ def test_watch_draws_again_only_when_the_log_grows(monkeypatch, capsys):
             raise KeyboardInterrupt
         events.pop()()
 
-    monkeypatch.setattr(cli.commands.time, "sleep", sleep)
+    monkeypatch.setattr(cli.actions.time, "sleep", sleep)
     assert cli.main(["plot", str(folder), "--watch"]) == 130
     assert len(capsys.readouterr().out.splitlines()) == 2
 

@@ -11,6 +11,7 @@ from ...log.run import Run, resumptions
 from .. import layers
 from ..buckets import bucket_starts, thinned
 from ..catalogue import layer_views, sections
+from ..names import readable, row_label
 from ..overview import describe, title
 from ..panels import ExampleCloud, Histogram, JointHistogram, Layers, Lines, Panel, estimates_in
 from . import wire
@@ -105,9 +106,10 @@ def _layers(table: layers.LayerTable, window: Window) -> dict[str, Any]:
     exact = [(step, *table.at(step)) for step in window.exact]
     return {
         "names": table.names,
-        "short": list(map(layers.readable, table.names)),
+        "short": list(map(readable, table.names)),
+        "labels": list(map(row_label, table.names)),
         "places": list(map(list, table.places)),
-        "rows": list(table.rows().items()),
+        "rows": table.rows(),
         "usual": wire.numbers(table.usual()),
         "usualEnds": list(map(wire.numbers, table.usual_ends(buckets.size))),
         "first": wire.steps(buckets.first),
@@ -126,7 +128,8 @@ def _cloud(run: Run, panel: ExampleCloud, window: Window) -> dict[str, Any]:
     values = rows[panel.metric].dropna()
     names = rows["id"].where(rows["id"].notna(), rows["index"])[values.index].astype(str)
     wanted = values[names.isin(list(window.ids)) | np.isinf(values)].head(window.dots)
-    kept = thinned(values, window.dots).index.union(wanted.index)
+    sample = values.index[bucket_starts(len(values), window.dots // 2)]  # shows where most lie
+    kept = thinned(values, window.dots // 2).index.union(sample).union(wanted.index)
     return {
         "steps": wire.steps(rows["step"][kept]),
         "values": wire.numbers(values[kept]),

@@ -62,15 +62,13 @@ def draw_changes(axes: Axes, table: LayerTable) -> str:
     buckets, rows = table.buckets(MAX_COLUMNS), table.rows()
     changes = table.changes(buckets)
     sizes, every = np.nan_to_num(np.abs(changes), nan=-1), np.arange(len(changes))
-    shown = np.array(
-        [changes[every, np.array(own)[sizes[:, own].argmax(1)]] for own in rows.values()]
-    )
+    shown = np.array([changes[every, np.array(own)[sizes[:, own].argmax(1)]] for _, own in rows])
     x, y = step_edges(buckets.first, buckets.last), np.arange(len(rows) + 1) - 0.5
     drawn = axes.pcolormesh(x, y, shown, cmap=CHANGE_MAP, vmin=-1, vmax=1, rasterized=True)
     large = table.panel.large_change
     ends = [f"−{large:g}", f"+{large:g}"] if large else [f"÷{LARGE_RATIO:g}", f"×{LARGE_RATIO:g}"]
     colour_bar(axes, drawn).set_ticks([-1, 0, 1], labels=[ends[0], "usual", ends[1]])
     _mark_wrong(axes, x, np.isinf(shown))
-    _label_rows(axes, list(rows))
+    _label_rows(axes, [label for label, _ in rows])
     pooled = len(rows) < len(table.names)
     return "a row shows its layer that moved furthest" if pooled else "against each layer's median"

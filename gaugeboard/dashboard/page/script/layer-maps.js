@@ -139,7 +139,7 @@ export function changes(chart, table) {
   const layers = table.found();
   const rows =
     layers.length <= table.panel.mostRows
-      ? layers.map((layer) => [table.short[layer], [layer]])
+      ? layers.map((layer) => [table.labels[layer], [layer]])
       : table.rows
           .map(([label, own]) => [label, own.filter((n) => layers.includes(n))])
           .filter(([, own]) => own.length);
@@ -200,6 +200,6 @@ export function oneLayer(chart, table) {
   };
   const usual = Number.isNaN(table.usual[layer])
     ? []
-    : [[Number(table.usual[layer].toPrecision(4)), "usual level"]];
+    : [[table.usual[layer], `usually ${number(table.usual[layer])}`]];
   return { ...linesOf(chart, [line], usual), climb: climber(table) };
 }

@@ -140,7 +140,7 @@ export function linesOf(chart, lines, levels = []) {
   const traces = [...drawn.flat(), ...judges];
   const { marks, note, ...axes } = scaleFor(traces.filter((each) => !each.yaxis));
   const peak = lines.length === 1 && !lines[0].describe && standout(drawn[0][0]);
-  const asides = [...levels.map(([level, label]) => `${label}: ${level}`), note].filter(Boolean);
+  const asides = [...levels.map(([, label]) => `dotted: ${label}`), note].filter(Boolean);
   const readout = (step) => {
     const texts = lines.map((line) => [line.label, reading(line, step)].filter(Boolean).join(": "));
     fill(chart.readout, [texts, step, peak, asides, theme.name], () => [

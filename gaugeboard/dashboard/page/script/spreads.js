@@ -8,6 +8,8 @@ import { source } from "page/sources";
 import { theme } from "page/theme";
 import { change } from "page/view";
 
+const DOTS = 800;
+
 export const CIVIDIS = ["#00224e", "#434e6c", "#7d7c78", "#bcae6c", "#fee838"];
 
 export const ramp = (colours) => colours.map((colour, n) => [n / (colours.length - 1), colour]);
@@ -48,10 +50,12 @@ export function drawCloud(chart, panel) {
       hoverinfo: "none",
       marker,
     });
-    const kept = extremes(steps, values, scene.span, 600);
     const inSpan = [...ids.keys()].filter(
       (n) => steps[n] >= scene.span[0] && steps[n] <= scene.span[1],
     );
+    const stride = Math.ceil(inSpan.length / DOTS);
+    const sample = inSpan.filter((_, n) => n % stride === 0);
+    const kept = [...new Set([...sample, ...extremes(steps, values, scene.span, DOTS / 2)])];
     const own = inSpan.filter((n) => marked.includes(ids[n]));
     const all = dots(kept, "examples", { size: 4, color: theme.lines[0], opacity: 0.6 });
     const wrong = kept.filter((place) => !Number.isFinite(values[place]));
@@ -59,7 +63,7 @@ export function drawCloud(chart, panel) {
     const texts = [
       counted(kept.length, "dot"),
       (kept.length < inSpan.length || ids.length < cloud.of) &&
-        "the highest and lowest of each stretch",
+        "a sample, with each stretch's extremes",
       own.length && "◇ the finding's",
       note,
     ].filter(Boolean);

@@ -1,0 +1,148 @@
+"""What each command does. Each imports what it needs, so that --help is quick."""
+
+import argparse
+import dataclasses
+import json
+import time
+from pathlib import Path
+
+from ..errors import UsageError, printable
+from ..log.folders import STEPS_FILE, logs_at, logs_inside
+from .statuses import FOUND_TROUBLE, status_of
+
+
+def _outputs(args: argparse.Namespace) -> dict[Path, Path | None]:
+    """Each log that RUN stands for, and the place for its output: for several, one each."""
+    out, logs = args.output, logs_inside(args.run)
+    if out is None or len(logs) < 2:
+        return dict.fromkeys(logs or [args.run], out)
+    if out.suffix and not out.is_dir():
+        return {log: out.with_stem(f"{out.stem}-{log.name}") for log in logs}
+    return {log: out / log.name for log in logs}
+
+
+def do_plot(args: argparse.Namespace) -> int:
+    from ..dashboard.picture.figure import plot
+
+    drawn: dict[Path, int] = {}
+    while True:
+        for log, out in _outputs(args).items():
+            steps = log / STEPS_FILE if log.is_dir() else log.with_name(STEPS_FILE)
+            size = steps.stat().st_size if steps.exists() else 0
+            if size != drawn.get(log):
+                out = out or steps.with_name("summary.png" if args.summary else "dashboard.png")
+                plot(log, out, summary=args.summary)
+                print(out, flush=True)
+            drawn[log] = size
+        if not args.watch:
+            return 0
+        time.sleep(args.interval)
+
+
+def do_diagnose(args: argparse.Namespace) -> int:
+    from ..diagnosis.terminal import verdict_on
+
+    findings, text = verdict_on(logs_at(args.run), args.ignore)
+    print(json.dumps(list(map(dataclasses.asdict, findings)), indent=2) if args.json else text)
+    return status_of(findings)
+
+
+def do_suspects(args: argparse.Namespace) -> int:
+    from ..diagnosis.suspects.table import save_suspects, suspects, suspects_text
+
+    table = suspects(args.run)
+    if args.output is None:
+        print(suspects_text(table, args.count or 20))
+    else:
+        save_suspects(table.iloc[: args.count], args.output)
+        print(printable(table.attrs["trust"]), args.output, sep="\n")
+    return 0
+
+
+def do_report(args: argparse.Namespace) -> int:
+    from ..dashboard.page.report import report
+
+    for log, out in _outputs(args).items():
+        print(report(log, out))
+    return 0
+
+
+def do_serve(args: argparse.Namespace) -> int:
+    from ..dashboard.page.server import serve
+
+    serve(args.runs, args.host, args.port, args.allow_host)
+    return 0
+
+
+def do_compare(args: argparse.Namespace) -> int:
+    from ..dashboard.comparison import in_words
+    from ..dashboard.page.report import SUFFIXES, write_report
+    from ..dashboard.picture.overlay import overlay
+    from ..log.reader import load
+
+    runs = [load(log) for folder in args.runs for log in logs_at(folder)]
+    if len(runs) < 2:
+        raise UsageError("There is nothing to compare one run with. Pass two or more.")
+    sentences = in_words(runs)
+    if args.output.suffix.lower() in SUFFIXES:
+        write_report(runs, args.output)
+    else:
+        overlay(runs, sentences, args.output)
+    print(*map(printable, sentences), args.output, sep="\n")
+    return 0
+
+
+def do_export(args: argparse.Namespace) -> int:
+    from ..log.export import export, export_all
+    from ..log.reader import load
+
+    for log, given in _outputs(args).items():
+        run = load(log)
+        folder = Path(run.path or ".", "export")
+        out = given or (folder / f"{args.table}.{args.format}" if args.table else folder)
+        if args.table or (out.suffix and not out.is_dir()):
+            export(run, args.table or "scalars", out)
+        else:
+            export_all(run, out, f".{args.format}")
+        print(out)
+    return 0
+
+
+def _text(args: argparse.Namespace) -> list[str] | None:
+    """Read before the model is loaded, so that a bad file is refused quickly."""
+    from ..text_files import read_examples
+
+    if args.text is None and args.column is not None:
+        raise UsageError("--column names a column of a file. Pass the file with --text.")
+    return None if args.text is None else read_examples(args.text, args.column)
+
+
+def do_check(args: argparse.Namespace) -> int:
+    text = _text(args)
+    from ..precision import check
+
+    survey = check(args.model, text=text)
+    print(survey)
+    return 0 if survey.survives else FOUND_TROUBLE
+
+
+def do_repair(args: argparse.Namespace) -> int:
+    from ..precision import repair
+
+    print(
+        repair(
+            args.model,
+            args.new_folder,
+            method=args.method,
+            text=_text(args),
+            headroom=args.headroom,
+        )
+    )
+    return 0
+
+
+def do_demo(args: argparse.Namespace) -> int:
+    from .demo import run_demo
+
+    run_demo(args.model, args.log_dir, args.steps)
+    return 0
