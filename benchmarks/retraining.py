@@ -5,6 +5,7 @@ One pair differs by chance too, so the change is given with its standard error o
 """
 
 import argparse
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,31 +16,42 @@ from tables import show
 
 import gaugeboard as gb
 
+TITLES = {"all": "All rows", "rest": "Without the listed", "unspoiled": "Never spoiled"}
 STYLES = {"accuracy": (".1%", -1), "loss": (".3f", 1)}  # the format, and which way is worse
 
 
-def without_the_listed(task, seed, folder):
+def scores_after(task, rows, seed):
+    return held_out_scores(task, train(task, rows, seed))
+
+
+def of_one_seed(task, seed, folder, args):
+    """The held-out scores of each training. The list always comes from the task's own length."""
+    watched, rows = dirty_run(task, seed, folder), planted(task, seed)[0]
     found = gb.suspects(folder / "dirty")
     listed = set(found.loc[found["reason"] != "", "id"])
-    rest = [row for index, row in enumerate(planted(task, seed)[0]) if index not in listed]
-    return held_out_scores(task, train(task, rest, seed))
+    data = {"all": rows, "rest": [row for index, row in enumerate(rows) if index not in listed]}
+    data |= {"unspoiled": task.rows} if args.unspoiled else {}
+    longer, scores = replace(task, epochs=task.epochs * args.longer), {}
+    for name, own in data.items():
+        file = folder / f"{name}, {longer.epochs} epochs.json"
+        is_known = name == "all" and args.longer == 1
+        again = partial(scores_after, longer, own, seed)
+        scores[name] = watched["held out"] if is_known else kept(file, again)
+    return pd.DataFrame(scores)
 
 
-def compared(name, seeds, logs):
-    task, before, after = TASKS[name](), [], []
-    for seed in seeds:
-        folder = logs / f"{name}-{seed}"
-        before.append(dirty_run(task, seed, folder)["held out"])
-        after.append(kept(folder / "again.json", partial(without_the_listed, task, seed, folder)))
-    before, after = pd.DataFrame(before), pd.DataFrame(after)
-    for score, change in (after - before).items():
+def compared(name, args):
+    task = TASKS[name]()
+    seeds = {s: of_one_seed(task, s, args.logs / f"{name}-{s}", args) for s in args.seeds}
+    for score, table in pd.concat(seeds).groupby(level=1):
+        change = table["rest"] - table["all"]
         style, worse = STYLES[score]
+        error = f" ± {change.sem():{style}}" if len(seeds) > 1 else ""
         yield {
-            "Task": name,
+            "Task": f"{name}, {task.epochs * args.longer} epochs",
             "Held out": f"{score} on {len(task.held_out):,} rows",
-            "All rows": f"{before[score].mean():{style}}",
-            "Without the listed": f"{after[score].mean():{style}}",
-            "Change": f"{change.mean():+{style}} ± {change.sem():{style}}",
+            **{TITLES[data]: f"{mean:{style}}" for data, mean in table.mean().items()},
+            "Change": f"{change.mean():+{style}}{error}",
             "Better in": f"{(worse * change < 0).sum()} of {len(seeds)}",
         }
 
@@ -48,10 +60,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--longer", type=int, default=1, help="times the task's epochs")
+    parser.add_argument("--unspoiled", action="store_true", help="also train on the true targets")
     parser.add_argument("--logs", type=Path, default=Path("runs/suspects"))
     args = parser.parse_args()
     hush()
-    show([row for name in args.tasks for row in compared(name, args.seeds, args.logs)])
+    show([row for name in args.tasks for row in compared(name, args)])
 
 
 if __name__ == "__main__":

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from .. import metrics
-from ..diagnosis.signals import first, loss_is_no_level, losses
+from ..diagnosis.signals import finite, first, loss_is_no_level, losses
 from ..log.run import Run
 from .differences import differences
 from .names import number
 
+_HELD_OUT, _REWARD, _TRAINING = "held-out loss", "reward", "training loss"
 _SURE = 2.0  # standard errors
 _FEWEST = 5  # readings of a training curve are averaged, or else its last tenth
 _ROUNDING = 1e-5
@@ -68,42 +69,46 @@ def _scores(runs: Sequence[Run]) -> tuple[str, list[pd.Series]]:
     held_out = (metrics.EVAL_LOSS, metrics.VAL_LOSS)
     found = [max(map(run.series, held_out), key=len) for run in runs]
     if all(map(len, found)):
-        return "held-out loss", found
+        return _HELD_OUT, found
     if all(map(len, found := [run.series(metrics.REWARD) for run in runs])):
-        return "reward", found
-    return "training loss", list(map(losses, runs))
+        return _REWARD, found
+    return _TRAINING, list(map(losses, runs))
 
 
 def _better(runs: Sequence[Run], names: Sequence[str]) -> str:
-    measure, scores = _scores(runs)
-    pair = " and ".join(names)
-    if not all(map(len, scores)):
-        why = "no reward or held-out loss" if any(map(loss_is_no_level, runs)) else "no steps"
-        return f"{pair} cannot be ranked, since one has {why}."
-    end = min(run.series(metrics.LOSS).index.max() for run in runs)
-    broken = [not np.isfinite(run.series(metrics.LOSS).tail(1)).all() for run in runs]
+    pair, curves = " and ".join(names), [run.series(metrics.LOSS) for run in runs]
+    if not all(map(len, curves)):
+        return f"{pair} cannot be ranked, since one has no steps."
+    broken = [not np.isfinite(curve.iloc[-1]) for curve in curves]
     if all(broken):
         return f"Neither of {pair} did well: both end with a loss that is not finite."
     if any(broken):
         good, bad = names[::-1] if broken[0] else names
         return f"{good} did better than {bad}, which ends with a loss that is not finite."
-    scores = [score[np.isfinite(score)].loc[: end + 1] for score in scores]
-    if not all(map(len, scores)):
-        return f"{pair} cannot be ranked, since one has no {measure} by step {end}."
-    count = 1 if measure == "held-out loss" else max(_FEWEST, min(map(len, scores)) // 10)
-    tails = [score.tail(count) for score in scores]
-    means = [tail.mean() for tail in tails]
-    when = "in the last reading" if count == 1 else f"over the last {min(map(len, tails))} readings"
-    error = 0.0 if count == 1 else _standard_error(tails[0], tails[1])
-    best = int(np.argmax(means) if measure == "reward" else np.argmin(means))
-    figures = f"{measure} {number(means[best])} against {number(means[1 - best])}"
-    proof = f"{figures}, {when} up to step {end}"
+    measure, scores = _scores(runs)
     chance = [run.series(metrics.CHANCE_LOSS).max() for run in runs]
-    if measure != "reward" and abs(chance[0] - chance[1]) > 0.01:
+    if measure != _REWARD and abs(chance[0] - chance[1]) > 0.01:
         return f"{pair} cannot be ranked, since they predict different sets of labels."
-    if not abs(means[0] - means[1]) > max(_SURE * error, _ROUNDING * abs(means[0])):
-        return f"Neither of {pair} did clearly better: {proof}."
-    caveat = " Log a held-out loss to be sure." * (measure == "training loss")
+    end = min(curve.index[-1] for curve in curves)
+    scores = [finite(score).loc[:end] for score in scores]
+    if not all(map(len, scores)):
+        lacking = "reward or held-out loss" if any(map(loss_is_no_level, runs)) else measure
+        return f"{pair} cannot be ranked, since one has no {lacking} by step {end}."
+    return _ranked(measure, scores, names)
+
+
+def _ranked(measure: str, scores: Sequence[pd.Series], names: Sequence[str]) -> str:
+    count = 1 if measure == _HELD_OUT else max(_FEWEST, min(map(len, scores)) // 10)
+    tails = [score.tail(count) for score in scores]
+    best = int(np.argmin([tail.mean() * (-1 if measure == _REWARD else 1) for tail in tails]))
+    lead, other = tails[best], tails[1 - best]
+    steps = " and ".join(dict.fromkeys(str(tail.index[-1]) for tail in (lead, other)))
+    when = "at" if count == 1 else f"over the {min(map(len, tails))} readings up to"
+    proof = f"{measure} {number(lead.mean())} against {number(other.mean())}, {when} step {steps}"
+    error = np.nan_to_num(_standard_error(lead, other))
+    if abs(lead.mean() - other.mean()) <= max(_SURE * error, _ROUNDING * abs(lead.mean())):
+        return f"Neither of {' and '.join(names)} did clearly better: {proof}."
+    caveat = " Log a held-out loss to be sure." * (measure == _TRAINING)
     return f"{names[best]} did better than {names[1 - best]}: {proof}.{caveat}"
 
 

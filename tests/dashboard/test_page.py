@@ -178,6 +178,15 @@ def test_runs_overlay_and_are_compared(page, show):
     expect(page.locator("#headline")).to_contain_text("sound · Healthy")
 
 
+def test_a_parent_opens_on_its_newest_run_and_the_address_names_it(page, runs):
+    page.goto(runs[1])
+    expect(page).to_have_url(f"{runs[1]}#run=sound")
+    page.get_by_text("Overlay").click()
+    page.get_by_label("broken", exact=True).check()
+    expect(page).to_have_url(f"{runs[1]}#run=sound&with=broken")
+    expect(page.locator("#comparison")).to_contain_text("sound did better than broken")
+
+
 def test_smoothing_the_scale_and_the_dark_theme(page, runs):
     page.emulate_media(color_scheme="dark")
     page.goto(f"{runs[1]}#run=long&from=700&to=900&smooth=20&scale=log")

@@ -68,6 +68,9 @@ function problems() {
 
 function showRunChoice() {
   const [first, ...others] = source.shown();
+  // An address that is passed on has to name its runs, since the newest may be another by then.
+  if (source.live && !view.run && source.names.length > 1 && first)
+    change({ run: first, with: others });
   const names = [...new Set([...source.names, ...source.shown()])];
   for (const id of ["run-choice", "overlay-choice"]) byId(id).hidden = names.length < 2;
   choices(
