@@ -260,6 +260,7 @@ LAYERS = [
         metrics.UPDATE_RATIO,
         may_be_infinite=True,
     ),
+    Layers("Size of the weights", "A layer that jumps was hit by one step.", metrics.PARAM_NORM),
     Layers("Gradient variance", "Where the examples disagree most.", metrics.GRAD_VARIANCE),
     Layers(
         "Signal-to-noise",
@@ -273,6 +274,12 @@ LAYERS = [
         metrics.HESSIAN_TOP_SHARE,
         large_change=0.5,
     ),
+    Layers(
+        "Steps set by epsilon",
+        "The share of coordinates. It is high by nature in an embedding with unseen tokens.",
+        metrics.ADAM_EPS_SHARE,
+        large_change=0.5,
+    ),
     Layers("Largest activation", "fp16 ends at 65504.", metrics.ACTIVATION_MAX),
     Layers(
         "fp16 headroom",
@@ -281,6 +288,12 @@ LAYERS = [
         low_is_bad=True,
         large_change=4,
         may_be_infinite=True,
+    ),
+    Layers(
+        "Gradients lost in fp16",
+        "The share of each module's gradients that would round to zero.",
+        metrics.GRAD_UNDERFLOW,
+        large_change=0.5,
     ),
     Layers(
         "Largest attention logit",

@@ -9,7 +9,13 @@ import numpy as np
 import pandas as pd
 
 USERS = "\0"  # marks the names of the user's own scalars, until it is known which clash
-EXAMPLE_TYPES = {"step": "int64", "index": "int64", "id": object, "text": object, "group": object}
+EXAMPLE_TYPES: dict[str, Any] = {
+    "step": "int64",
+    "index": "int64",
+    "id": object,
+    "text": object,
+    "group": object,
+}
 
 Parts = dict[str, np.ndarray]
 
