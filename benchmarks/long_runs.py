@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -111,9 +112,11 @@ def lengthen(source, folder, steps):
 
 
 def diagnose_seconds(folder):
-    """The whole command, its imports included."""
+    """The whole command, its imports included: the median of five, and their range."""
     command = [sys.executable, "-m", "gaugeboard", "diagnose", folder]
-    return seconds(lambda: subprocess.run(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL))
+    once = partial(subprocess.run, command, env=ENVIRONMENT, stdout=subprocess.DEVNULL)
+    times = sorted(seconds(once) for _ in range(5))
+    return f"{times[2]:.1f} s ({times[0]:.1f}–{times[-1]:.1f})"
 
 
 if __name__ == "__main__":
@@ -134,7 +137,7 @@ if __name__ == "__main__":
                 "Steps": steps,
                 "On disk": f"{size:.0f} MB",
                 "Load": f"{load:.1f} s",
-                "`diagnose`": f"{diagnosis:.1f} s",
+                "`diagnose`": diagnosis,
                 "Memory": f"{memory:.2f} GiB",
                 "Plot": f"{plot:.1f} s",
             }

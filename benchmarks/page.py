@@ -44,6 +44,11 @@ def spread(values):
     return f"{statistics.median(values):.1f} s ({min(values):.1f}–{max(values):.1f})"
 
 
+def row(name, times):
+    curves, verdict = map(spread, zip(*times, strict=True))
+    return {"Page": name, "Curves": curves, "Verdict": verdict}
+
+
 def from_the_file(browser, folder):
     start = time.perf_counter()
     subprocess.run([*COMMAND, "report", folder], env=ENVIRONMENT, check=True, capture_output=True)
@@ -52,9 +57,8 @@ def from_the_file(browser, folder):
         page, *seconds = opened(browser, file.resolve().as_uri())
         times.append(seconds)
         page.close()
-    curves, verdict = map(spread, zip(*times, strict=True))
     name = f"The report: {file.stat().st_size / 1e6:.1f} MB, written in {written:.1f} s"
-    return [{"Page": name, "Curves": curves, "Verdict": verdict}]
+    return [row(name, times)]
 
 
 def from_the_server(browser, folder):
@@ -76,20 +80,10 @@ def from_the_server(browser, folder):
                 page.close()
             finally:
                 server.kill()
-    rows = [
-        dict(
-            zip(
-                ("Page", "Curves", "Verdict"),
-                (name, *map(spread, zip(*times, strict=True))),
-                strict=True,
-            )
-        )
-        for name, times in (
-            ("Served, the instant that the server starts", first),
-            ("Served, later", again),
-        )
+    return [
+        row("Served, the instant that the server starts", first),
+        row("Served, later", again) | {"A new step": spread(steps)},
     ]
-    return [rows[0], rows[1] | {"A new step": spread(steps)}]
 
 
 if __name__ == "__main__":

@@ -1,12 +1,13 @@
 """`gaugeboard serve`. It answers only GET, and writes nothing."""
 
-import errno
 import ipaddress
 import math
 import socket
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -42,6 +43,13 @@ class Answers:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
         self._verdicts: WeakKeyDictionary[Run, dict[str, Any]] = WeakKeyDictionary()
+        self._judging = threading.Lock()
+
+    def prepare(self) -> None:
+        """A long log takes seconds, which pass while the user opens the page."""
+        for name in self._shelf.first_shown()[:1]:
+            with suppress(LogError, OSError):  # the page will ask again, and say it
+                self.verdict(QueryParams(run=name))
 
     def runs(self, _: QueryParams) -> dict[str, Any]:
         return {"names": list(self._shelf.folders()), "shown": self._shelf.first_shown()}
@@ -56,8 +64,9 @@ class Answers:
 
     def verdict(self, query: QueryParams) -> dict[str, Any]:
         run = self._run(query.get("run", ""))
-        if run not in self._verdicts:
-            self._verdicts[run] = words.verdict(run)
+        with self._judging:
+            if run not in self._verdicts:
+                self._verdicts[run] = words.verdict(run)
         return self._verdicts[run]
 
     def detail(self, query: QueryParams) -> dict[str, Any] | None:
@@ -97,7 +106,7 @@ def is_our_host(header: str, names: Iterable[str]) -> bool:
     return True
 
 
-def application(shelf: Shelf, hosts: Sequence[str] = ()) -> Starlette:
+def application(answers: Answers, hosts: Sequence[str] = ()) -> Starlette:
     def route(path: str, respond: Callable[[QueryParams], Response]) -> Route:
         def endpoint(request: Request) -> Response:
             if not is_our_host(request.headers.get("host", ""), hosts):
@@ -119,7 +128,6 @@ def application(shelf: Shelf, hosts: Sequence[str] = ()) -> Starlette:
 
         return respond
 
-    answers = Answers(shelf)
     questions = (answers.runs, answers.curves, answers.verdict, answers.detail, answers.comparison)
     return Starlette(
         routes=[
@@ -131,22 +139,16 @@ def application(shelf: Shelf, hosts: Sequence[str] = ()) -> Starlette:
 
 def _listen(host: str, port: int | None) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    ports = range(FIRST_PORT, FIRST_PORT + _PORTS_TRIED) if port is None else [port]
-    for number in ports:
+    for number in range(FIRST_PORT, FIRST_PORT + _PORTS_TRIED) if port is None else [port]:
         try:
             return socket.create_server((host, number), family=family)
         except (OSError, OverflowError) as error:
-            if getattr(error, "errno", None) != errno.EADDRINUSE or number == ports[-1]:
-                reason = getattr(error, "strerror", None) or error
-                raise UsageError(
-                    f"Cannot listen on {host}, port {number}: {reason}. "
-                    "Choose another with --host or --port."
-                ) from None
-    raise AssertionError("unreachable")
+            reason = getattr(error, "strerror", None) or error
+    raise UsageError(f"Cannot listen on {host}: {reason}. Choose another --host or --port.")
 
 
 def serve(paths: Sequence[Path], host: str, port: int | None, hosts: Sequence[str] = ()) -> None:
-    shelf = Shelf(paths)
+    answers = Answers(Shelf(paths))
     with _listen(host, port) as listener:
         address, number = listener.getsockname()[:2]
         for path in (path for path in paths if not path.exists()):
@@ -158,5 +160,6 @@ def serve(paths: Sequence[Path], host: str, port: int | None, hosts: Sequence[st
         shown = "localhost" if ipaddress.ip_address(address).is_unspecified else host
         shown = f"[{shown}]" if ":" in shown else shown
         print(f"Open http://{shown}:{number}/ in a browser. Ctrl+C stops the server.", flush=True)
-        config = uvicorn.Config(application(shelf, names), log_level="warning", lifespan="off")
+        config = uvicorn.Config(application(answers, names), log_level="warning", lifespan="off")
+        threading.Thread(target=answers.prepare, daemon=True).start()
         uvicorn.Server(config).run([listener])
