@@ -13,7 +13,7 @@ from gaugeboard import corpus
 from gaugeboard import quantities as q
 
 BATCHES = 3
-VECTORS = 8  # as many as gaugeboard holds for this model
+VECTORS = 8  # the size of the basis that eigsh holds
 POWER_STEPS = 30
 
 
