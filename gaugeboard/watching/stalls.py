@@ -101,6 +101,8 @@ class StallWatch:
             shared_store().set(f"waits/{rank}", json.dumps(wait))
 
     def _report(self, lines: dict[str, str]) -> None:
+        # The rank that held the others up goes on first, and then no longer says where it was.
+        lines = {rank: line or (self._said or {}).get(rank, "") for rank, line in lines.items()}
         if lines != self._said:
             is_new, self._said = self._said is None, lines
             fact = Stalled(seconds=self._quiet, usual=self._longest, lines=lines)

@@ -23,6 +23,9 @@ class Waiting(Loop):
         if self.steps == 9 and dist.get_rank() == 1 and "stalls" in sys.argv:
             while not Path(TOLD).exists() or '"stall"' not in Path(TOLD).read_text():
                 time.sleep(0.05)
+            # The first rank may have reported its own wait before it heard of this one.
+            while '"1":"train.py' not in Path("log/steps.jsonl").read_text():
+                time.sleep(0.05)
         return super().loss(batch)
 
 def train(rank=None):
