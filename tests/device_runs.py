@@ -172,6 +172,9 @@ def main():
             save_file(weights | streams, f"{folder or name}.safetensors")
     with gb.watch("gpt2-launched", quantities=gauges("standard")):
         train(seeded(zoo.gpt2), DEVICE, None, None)
+    case = seeded(zoo.gpt2)
+    with torch.device(DEVICE):
+        train(case, DEVICE, "gpt2-by-default", gauges("standard"))
     for folder, device in (("use", DEVICE), ("use-on-host", "cpu")):
         with gb.watch(folder, quantities=[q.Checks()]):
             evaluate_and_reload(device)

@@ -1,16 +1,19 @@
 """Every preset on a simulated accelerator, against the CPU."""
 
+import ast
 import json
 import os
 import subprocess
 import sys
 from itertools import product
+from pathlib import Path
 
 import device_runs
 import pytest
 from safetensors.torch import load_file
 from shape_rounding import RoundingByShape
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._device import _device_constructors
 from training import assert_same_bits
 
 import gaugeboard as gb
@@ -67,9 +70,23 @@ def test_the_host_waits_as_often_however_deep_the_model(folder, kind, most):
     assert 0 < shallow == deep <= most
 
 
-def test_the_launcher_gets_a_boards_numbers(folder):
-    board, launched = (gb.load(folder / f"gpt2-{way}").scalars for way in ("standard", "launched"))
-    assert launched.drop(columns="step_time").equals(board.drop(columns="step_time"))
+@pytest.mark.parametrize("way", ["launched", "by-default"])
+def test_neither_the_launcher_nor_a_default_device_changes_the_numbers(folder, way):
+    usual, found = (gb.load(folder / f"gpt2-{each}").scalars for each in ("standard", way))
+    assert found.drop(columns="step_time").equals(usual.drop(columns="step_time"))
+
+
+def test_every_new_tensor_names_its_device():
+    """Otherwise it follows the script's `torch.set_default_device`."""
+    factories = {f"torch.{function.__name__}" for function in _device_constructors()}
+    unplaced = [
+        f"{file.name}:{call.lineno}"
+        for file in Path(gb.__file__).parent.rglob("*.py")
+        for call in ast.walk(ast.parse(file.read_text()))
+        if isinstance(call, ast.Call) and ast.unparse(call.func) in factories
+        if not any(keyword.arg in ("device", None) for keyword in call.keywords)
+    ]
+    assert "torch.zeros" in factories and not unplaced
 
 
 def test_evaluations_and_other_instances_are_followed_as_on_the_cpu(folder):

@@ -68,7 +68,8 @@ class FusedHead:
     def slopes(self, targets: Tensor, tokens: slice, classes: slice) -> Tensor:
         """The derivative of each token's result by W h + b. `targets` are the tokens' labels."""
         (scale, cap, temperature), z = self.shaping, self.logits(tokens, classes)
-        is_label = torch.arange(classes.start, classes.stop).to(targets) == targets[tokens, None]
+        numbers = torch.arange(classes.start, classes.stop, device=targets.device)
+        is_label = numbers == targets[tokens, None]
         missed = -self.log_probs[tokens, None].expm1()  # 1 − p, which keeps its digits near p = 1
         slopes = missed.where(is_label, (z - self.log_z[tokens, None]).exp_().neg_())
         if cap is not None:

@@ -90,5 +90,12 @@ def measuring(devices: Iterable[torch.device]) -> AbstractContextManager[Any]:
 
 @contextmanager
 def _without_autocast(devices: list[str]) -> Iterator[None]:
-    with torch.no_grad(), autocast_as(dict.fromkeys(devices)):
-        yield
+    """`torch.autocast` takes ten times as long to enter, and a hook does so for each module."""
+    try:
+        for device in devices:
+            torch.set_autocast_enabled(device, False)
+        with torch.no_grad():
+            yield
+    finally:
+        for device in devices:
+            torch.set_autocast_enabled(device, True)

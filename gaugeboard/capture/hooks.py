@@ -81,7 +81,8 @@ class _Hook:
         if is_deep and module not in capture.time_first_layers:
             return
         if not (torch.jit.is_tracing() or get_ident() in _UNRECORDED or cuda.is_capturing()):
-            with OURS if recording.watchers else OURS_ON_HOST:
+            reads_result = recording.watchers and self.after and len(recording.stack) == 1
+            with OURS if reads_result else OURS_ON_HOST:
                 self._record(module, args, kwargs, output)
 
     def _record(self, module: nn.Module, args: Any, kwargs: Any, output: Any) -> None:

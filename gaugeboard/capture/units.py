@@ -132,7 +132,7 @@ class Stated:
         if isinstance(examples, Mapping) and list(examples) == ["groups"]:
             return cls("row", groups=examples["groups"])
         try:
-            owners = torch.as_tensor(examples).detach().cpu()
+            owners = torch.as_tensor(examples, device="cpu").detach()
         except (TypeError, ValueError, RuntimeError):
             raise UsageError(f"examples is a {type(examples).__name__}. {_CHOICES}.") from None
         if owners.is_floating_point() or owners.ndim not in (1, 2) or not (owners >= 0).any():

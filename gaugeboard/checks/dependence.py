@@ -219,7 +219,7 @@ class _Trials:
         middle = (
             (usable.cumsum(1) > usable.sum(1, keepdim=True) // 2).long().argmax(1, keepdim=True)
         )
-        return usable, torch.arange(ids.shape[1]) > middle, middle
+        return usable, torch.arange(ids.shape[1], device="cpu") > middle, middle
 
     def later_values(self) -> dict[str, Any] | None:
         """For a series whose targets are its own later values. It may be a decoder's input."""
@@ -246,7 +246,7 @@ class _Trials:
         (forward, before), length = self._unchanged(), series[place].shape[time]
         if torch.atleast_3d(before).shape[time] != length:
             raise Unavailable("the predictions do not line up with the series")
-        later = torch.arange(length) > length // 2
+        later = torch.arange(length, device="cpu") > length // 2
         own = later.view(-1, *[1] * (2 - time))
         changed = with_noise(forward, lambda noise: noise * own.to(noise), place)
         after = self._experiment.predict(changed)
@@ -347,7 +347,7 @@ class _Trials:
         if not rows_are_examples(whole, targets, self._batch, self._axis):
             raise Unavailable("its rows are meant to meet")
         forward, before = self._unchanged()
-        first = torch.arange(len(self._rows)) == 0
+        first = torch.arange(len(self._rows), device="cpu") == 0
         own, main = first.view(-1, *[1] * (self._main_ndim - self._axis - 1)), forward.main_input
         if self._batch is None or (main is not None and main.is_floating_point()):
             forward = with_noise(forward, lambda noise: noise * own.to(noise))

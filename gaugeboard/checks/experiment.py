@@ -27,7 +27,9 @@ Nudge = Callable[[int, Tensor], Tensor | None]
 
 def noise_like(tensor: Tensor) -> Tensor:
     """Noise as large as the tensor's values, drawn without touching the user's random streams."""
-    values = torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0)).to(tensor)
+    values = torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(
+        tensor
+    )
     return values * tensor.float().square().mean().sqrt().clamp(min=0.02).to(tensor)
 
 
@@ -126,7 +128,9 @@ class Experiment:
         if forward.main_input is not None and forward.main_input.is_floating_point():
             return self.predict(with_noise(forward, lambda noise: noise * amount))
         # Padding may be embedded as zeros, and a norm layer makes much of any shake of those.
-        return self.predict(forward, lambda *_: torch.tensor(amount), spares_zeros=True)
+        return self.predict(
+            forward, lambda *_: torch.tensor(amount, device="cpu"), spares_zeros=True
+        )
 
 
 def _has_statistics(module: nn.Module) -> bool:

@@ -57,8 +57,10 @@ class Tally:
         self._seen = np.zeros(2 if self._is_binary else classes)
         self._stretches: deque[_Stretch] = deque()
         self._last_step = first_step - 1
-        self._sums, self._rows = torch.zeros(0), 0  # of the targets, by column
-        self._recent = torch.zeros(0, 0, dtype=torch.float64)  # targets, for their median
+        self._sums, self._rows = torch.zeros(0, device="cpu"), 0  # of the targets, by column
+        self._recent = torch.zeros(
+            0, 0, dtype=torch.float64, device="cpu"
+        )  # targets, for their median
         self._has_guesses = True
         self.options: dict[str, Any] = {}
         self.has_samples = self.is_weighted = self.from_a_layer = self.is_by_row = False

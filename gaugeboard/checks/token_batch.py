@@ -106,7 +106,7 @@ def _lined_up(step: Step, block: Block, lookups: list[Lookup]) -> TokenBatch:
     usual = _usual_order(
         lookups[0], forward, len(values) if values is not None and values.ndim else None
     )
-    nothing = torch.zeros(0, 0, dtype=torch.long)
+    nothing = torch.zeros(0, 0, dtype=torch.long, device="cpu")
     batch = TokenBatch(
         Stream(lookups[0], usual), None, nothing, nothing > 0, False, None, False, None, forward
     )
@@ -167,12 +167,12 @@ def _arrangements(
 def _offset(ids: Tensor, labels: Tensor, keep: Tensor) -> int | None:
     """k such that each label is the input token k places on."""
     width = ids.shape[1]
-    places = torch.arange(labels.shape[1])
-    telling = keep & (ids.roll(-1, 1) != ids)[:, places]  # a run of padding fits every offset
+    places = torch.arange(labels.shape[1], device="cpu")
+    telling = keep & (ids.roll(-1, 1) != ids)[:, : len(places)]  # padding fits every offset
     for offset in OFFSETS:
         counted = telling & (places + offset >= 0) & (places + offset < width)
-        same = (ids.roll(-offset, 1)[:, places] == labels)[counted]
-        if len(same) >= LEAST_LABELS and same.float().mean() >= SURE_MATCH:
+        same = (ids.roll(-offset, 1)[:, : len(places)] == labels) & counted
+        if (count := int(counted.sum())) >= LEAST_LABELS and int(same.sum()) >= SURE_MATCH * count:
             return offset
     return None
 

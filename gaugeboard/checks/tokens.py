@@ -68,7 +68,9 @@ def _padding_labels(batch: TokenBatch, words: Vocabulary) -> Tensor:
         if token in declared or within.sum() > GUESSED_PADDING_SHARE * batch.keep.sum():
             found |= within
     # A prompt, or what is not masked, may have been given the padding's id in place of -100.
-    is_padding = batch.keep & torch.isin(batch.labels, torch.tensor([*declared], dtype=torch.long))
+    is_padding = batch.keep & torch.isin(
+        batch.labels, torch.tensor([*declared], dtype=torch.long, device="cpu")
+    )
     runs_on = is_padding & is_padding.roll(1, 1) & (batch.labels != ids[:, :width])
     if batch.predicts_tokens and runs_on.sum() > GUESSED_PADDING_SHARE * batch.keep.sum():
         found |= runs_on
@@ -90,7 +92,7 @@ def _padding(batch: TokenBatch, words: Vocabulary, padding: Tensor) -> dict[str,
 
 def _ends(batch: TokenBatch, words: Vocabulary, padding: Tensor) -> dict[str, Any]:
     assert batch.scored is not None
-    ends = torch.tensor(words.ends, dtype=torch.long)
+    ends = torch.tensor(words.ends, dtype=torch.long, device="cpu")
     # A configuration has an end token by default, which the data may know nothing of.
     in_use = words.tokenizer is not None or bool(getattr(words.config, "name_or_path", None))
     in_use = in_use or any(torch.isin(s.ids, ends).any() for s in (batch.source, batch.scored))
@@ -99,7 +101,7 @@ def _ends(batch: TokenBatch, words: Vocabulary, padding: Tensor) -> dict[str, An
     keep, width = batch.keep & ~padding, batch.labels.shape[1]
     from_the_end = keep.flip(1).cumsum(1).flip(1)
     closing = torch.tensor(
-        sorted(words.special - {*words.padding, *words.unknown}), dtype=torch.long
+        sorted(words.special - {*words.padding, *words.unknown}), dtype=torch.long, device="cpu"
     )
     closed = torch.isin(batch.labels, closing) & (from_the_end <= LAST_LABELS)
     sentinels = batch.scored is not batch.source  # T5's targets are full of special tokens
@@ -126,7 +128,7 @@ def _starts(batch: TokenBatch, words: Vocabulary) -> dict[str, Any]:
             continue
         masked = batch.mask is not None and stream is batch.source
         begin = batch.mask.long().argmax(1) if batch.mask is not None and masked else ids[:, 0] * 0
-        places = (begin[:, None] + torch.arange(6)).clamp(max=ids.shape[1] - 1)
+        places = (begin[:, None] + torch.arange(6, device="cpu")).clamp(max=ids.shape[1] - 1)
         first = ids.gather(1, places)
         token = int(first[0, 0])
         twice = (first[:, 0] == token) & (first[:, 1] == token) & (first[:, 2] != token)
@@ -140,7 +142,11 @@ def _starts(batch: TokenBatch, words: Vocabulary) -> dict[str, Any]:
 def _unknown(batch: TokenBatch, words: Vocabulary) -> dict[str, Any]:
     ids = batch.source.ids
     real = ids if batch.mask is None else ids[batch.mask]
-    real = real[~torch.isin(real, torch.tensor([*words.padding, *words.ends], dtype=torch.long))]
+    real = real[
+        ~torch.isin(
+            real, torch.tensor([*words.padding, *words.ends], dtype=torch.long, device="cpu")
+        )
+    ]
     if not len(real) or (words.tokenizer is None and words.model is None):
         return {}
     if words.tokenizer is not None:

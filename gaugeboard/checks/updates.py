@@ -7,10 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from .. import metrics
-from ..capture.ranks import local
 from ..log.facts import OptimizerState, Updates
-from ..numerics.sums import sq_norms_of
-from ..numerics.transfers import expect, to_host
+from ..numerics.transfers import expect, on_host
+from ..step.norms import own_squares
 from ..step.optimizers import holder_of, holds_any, owners
 from ..step.view import Step
 from .base import Check, weight_norms
@@ -51,16 +50,16 @@ class OptimizerSteps(Check):
         present = {name: grad for name, grad in grads.items() if grad is not None}
         if present and not (self._empty or self.is_sampled(step.number)):
             return  # reading their values waits for the device
-        sizes = sq_norms_of([*map(local, present.values())])
-        expect(sizes)
-        step.shared(self, list[tuple[bool, list[Tensor]]]).append((bool(grads), sizes))
-        if all(size.is_cpu for size in sizes):
+        sizes = own_squares(present).vector
+        expect([sizes])
+        step.shared(self, list[tuple[bool, Tensor]]).append((bool(grads), sizes))
+        if sizes.is_cpu:
             self.after_update(step)
 
     def after_update(self, step: Step) -> None:
         """By now an accelerator's answer has usually come along with another."""
         for had_gradients, sizes in step.for_this_step.pop(self, ()):
-            self._judge(step, had_gradients, bool(to_host(sizes).any()))
+            self._judge(step, had_gradients, bool(on_host(sizes).any()))
 
     def _judge(self, step: Step, had_gradients: bool, has_any: bool) -> None:
         self._empty = self._empty + 1 if had_gradients and not has_any else 0

@@ -93,7 +93,7 @@ def verify(
 def _projected(matrices: Tensor) -> Tensor:
     """A few random combinations of the columns stand for a gradient, to spare memory."""
     generator = torch.Generator().manual_seed(0)
-    directions = torch.randn(matrices.shape[-1], _PROJECTIONS, generator=generator)
+    directions = torch.randn(matrices.shape[-1], _PROJECTIONS, generator=generator, device="cpu")
     return (matrices @ directions.to(matrices)).cpu().double()
 
 
@@ -123,7 +123,9 @@ def _ours(
         n: extraction.reasons.get(n, "it does not add up")
         for n in extraction.sketches.keys() - extraction.measured
     }
-    counts = torch.ones(backward.size or 0) if tokens is None else tokens.keep.sum(1).cpu()
+    counts = (
+        torch.ones(backward.size or 0, device="cpu") if tokens is None else tokens.keep.sum(1).cpu()
+    )
     shares = counts.double() / counts.sum()
     return found, reasons, loss.item(), shares, backward.forwards[0].batch_axis
 
@@ -147,4 +149,4 @@ def _loop(
             if parameter.grad is not None:
                 own = _projected(working(parameter.grad).reshape(matrix_shape(parameter.shape)))
                 found.setdefault(name, own.new_zeros(size, *own.shape))[n] = own
-    return torch.tensor(losses, dtype=torch.float64), found
+    return torch.tensor(losses, dtype=torch.float64, device="cpu"), found

@@ -61,7 +61,7 @@ class FlightRecorder(Observer):
         self._pause: dict[str, int] = {}
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"history": torch.tensor(list(self._history), dtype=torch.float64)}
+        return {"history": torch.tensor(list(self._history), dtype=torch.float64, device="cpu")}
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self._history = deque(map(tuple, state["history"].tolist()), maxlen=_WINDOW)

@@ -48,7 +48,7 @@ def extreme_eigenvalues(
     """With a basis, and thick restarts when that is full (Wu and Simon 2000)."""
     capacity = min(basis_size(start.nbytes, k), max_iter, len(start))
     basis = start.new_empty(capacity, len(start))
-    projected = torch.zeros(capacity, capacity, dtype=torch.float64)
+    projected = torch.zeros(capacity, capacity, dtype=torch.float64, device="cpu")
     count, vector, length = 0, start, float(sq_norm(start).sqrt())
     del start
     for products in range(1, max_iter + 1):
@@ -93,7 +93,7 @@ def ends_by_two_vectors(
     """
     vector /= float(sq_norm(vector).sqrt())
     other, summaries = torch.zeros_like(vector), []
-    projected = torch.zeros(max_iter + 1, max_iter + 1, dtype=torch.float64)
+    projected = torch.zeros(max_iter + 1, max_iter + 1, dtype=torch.float64, device="cpu")
     for last in range(max_iter):
         summaries.append(summarise(vector))
         add_product(other, vector)
@@ -123,7 +123,7 @@ def _residual(values: Tensor, errors: Tensor, k: int, both_ends: bool) -> float:
 
 def _orthogonalise(vector: Tensor, basis: Tensor) -> Tensor:
     """Take the basis out of `vector`, twice for rounding's sake, and return the coefficients."""
-    total = torch.zeros(len(basis), dtype=torch.float64)
+    total = torch.zeros(len(basis), dtype=torch.float64, device="cpu")
     for _ in range(2):
         coefficients = dots(basis, vector)
         vector.addmv_(basis.T, coefficients.to(vector), alpha=-1)

@@ -5,14 +5,15 @@ runs are summed in the tensor's own precision, and the runs in float64.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 import torch
 from torch import Tensor, nn
 
 from ..adapters.torch.devices import chunk_size
-from ..adapters.torch.tensors import joined, squared_norms
+from ..adapters.torch.tensors import differences, joined, norms
+from .transfers import Numbers
 
 _RUN = 4096
 _SHORTEST_RUN = 128
@@ -46,33 +47,60 @@ def sq_norm(tensor: Tensor) -> Tensor:
     return runs @ runs if whole == len(flat) else runs @ runs + sq_norm(flat[whole:])
 
 
-def sq_norms_of(tensors: Sequence[Tensor]) -> list[Tensor]:
+@torch.no_grad()
+def sq_norms_of(tensors: Mapping[str, Tensor]) -> Numbers:
     """As `sq_norm` of each, in far fewer operations."""
-    with torch.no_grad():
-        runs = list(map(_short_form, tensors))
-        return _squares(runs, lambda place: sq_norm(tensors[place]))
+    return Numbers(list(tensors), _sq_norms(list(tensors.values())))
 
 
 def joint_sq_norm(tensors: Sequence[Tensor]) -> Tensor:
     """The sum of their `sq_norm`s, in fewer operations still. There must be some."""
-    runs = list(map(_short_form, tensors))
+    runs = [] if _suit_one_kernel(tensors) else list(map(_short_form, tensors))
     short = [each for each in runs if each is not None]
-    if len(short) < len(runs) or len({(each.device, each.dtype) for each in short}) > 1:
-        return torch.stack([each.to(tensors[0].device) for each in sq_norms_of(tensors)]).sum()
+    if len(short) < len(tensors) or len({(each.device, each.dtype) for each in short}) > 1:
+        return _sq_norms(tensors).sum()
     flat = joined(short).double()
     return flat.dot(flat)
 
 
-def _squares(runs: list[Tensor | None], otherwise: Callable[[int], Tensor]) -> list[Tensor]:
+def _sq_norms(tensors: Sequence[Tensor]) -> Tensor:
+    if _suit_one_kernel(tensors):
+        return wide(torch.stack(norms(tensors, torch.float32))).square()
+    runs = list(map(_short_form, tensors))
     short = [each for each in runs if each is not None]
-    together = iter(squared_norms(short) if short else ())
-    return [otherwise(n) if each is None else next(together) for n, each in enumerate(runs)]
+    together = iter(norms(short, torch.float64) if short else ())
+    pairs = zip(tensors, runs, strict=True)
+    return _in_one_vector(
+        [sq_norm(whole).sqrt() if run is None else next(together) for whole, run in pairs]
+    ).square()
+
+
+def _in_one_vector(parts: list[Tensor]) -> Tensor:
+    """Numbers and vectors end to end, on an accelerator if any is there, so that nothing waits."""
+    if not parts:
+        return torch.zeros(0, dtype=torch.float64, device="cpu")
+    like = next((part for part in parts if not part.is_cpu), parts[0])
+    if any(part.device != like.device for part in parts):
+        parts = [part.to(like, non_blocking=True) for part in parts]
+    return torch.cat(parts) if like.ndim else torch.stack(parts)
+
+
+def _suit_one_kernel(tensors: Sequence[Tensor]) -> bool:
+    """CUDA sums in a tree, which keeps the digits, and takes a whole list at once."""
+    first = next(iter(tensors), None)
+    if first is None or not first.is_cuda:
+        return False
+    return all(_is_dense(t) and t.element_size() <= 4 and t.device == first.device for t in tensors)
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    is_plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return is_plain and tensor.is_floating_point()
 
 
 def _short_form(tensor: Tensor) -> Tensor | None:
     """A small tensor with the same norm: this one, or the norms of its runs."""
-    is_dense = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
-    if not (is_dense and tensor.is_floating_point() and _has_float64(tensor.device)):
+    if not (_is_dense(tensor) and _has_float64(tensor.device)):
         return None
     if (count := tensor.numel()) <= 2 * _RUN:
         return tensor
@@ -94,15 +122,24 @@ def sq_distance(a: Tensor, b: Tensor) -> Tensor:
     return torch.stack([sq_norm(x.to(dtype) - y.to(x.device, dtype)) for x, y in pairs]).sum()
 
 
-def sq_distances_of(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[Tensor]:
-    """As `sq_distance` of each pair, in fewer operations where they are small."""
-
-    def short_form(a: Tensor, b: Tensor) -> Tensor | None:
+@torch.no_grad()
+def sq_distances_of(pairs: Mapping[str, tuple[Tensor, Tensor]]) -> Numbers:
+    """As `sq_distance` of each pair. Small ones are taken together, a chunk at a time."""
+    names, parts, chunks, room = [], [], list[dict[str, tuple[Tensor, Tensor]]](), 0
+    for name, (a, b) in pairs.items():
         is_small = a.numel() <= chunk_size(a) and a.element_size() > 2 and a.device == b.device
-        return _short_form(a.detach() - b) if is_small else None
-
-    runs = [short_form(*pair) for pair in pairs]
-    return _squares(runs, lambda place: sq_distance(*pairs[place]))
+        if not (is_small and _is_dense(a)):
+            names.append(name)
+            parts.append(sq_distance(a, b)[None])
+            continue
+        if a.numel() >= room:
+            chunks.append({})
+            room = chunk_size(a)
+        chunks[-1][name], room = (a, b), room - a.numel()
+    for chunk in chunks:
+        names += chunk
+        parts.append(_sq_norms(differences(*zip(*chunk.values(), strict=True))))
+    return Numbers(names, _in_one_vector(parts))
 
 
 def dots(rows: Tensor, vector: Tensor) -> Tensor:

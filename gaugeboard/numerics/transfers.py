@@ -1,7 +1,8 @@
 """Brings tensors to the host. Each transfer makes the host wait for the device, so they are few."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,12 +35,24 @@ def all_to_host(tensors: Sequence[Tensor]) -> list[Tensor]:
         for tensor in along:
             del _PASSENGERS.expected[tensor]
         there = [*along, *(tensor for tensor in missing if tensor.device == device)]
-        parts = [tensor.detach().reshape(-1).contiguous().view(torch.uint8) for tensor in there]
-        fetched = torch.cat(parts).cpu().split(list(map(len, parts)))
-        for tensor, part in zip(there, fetched, strict=True):
-            found[id(tensor)] = part.clone().view(tensor.dtype).view(tensor.shape)
+        found.update(_fetched(there))
         arrived.update((tensor, found[id(tensor)]) for tensor in along)
     return [t if t.is_cpu else found[id(t)] if id(t) in found else arrived[t] for t in tensors]
+
+
+@torch.no_grad()
+def _fetched(tensors: list[Tensor]) -> dict[int, Tensor]:
+    """By their ids. Like tensors are stacked, since each operation takes the host's time."""
+    groups: dict[Hashable, list[Tensor]] = {}
+    for tensor in tensors:
+        groups.setdefault((tensor.dtype, tensor.shape), []).append(tensor)
+    stacks = list(map(torch.stack, groups.values()))
+    parts = [stack.reshape(-1).view(torch.uint8) for stack in stacks]
+    arrived, found = torch.cat(parts).cpu().split(list(map(len, parts))), dict[int, Tensor]()
+    for group, stack, part in zip(groups.values(), stacks, arrived, strict=True):
+        values = part.clone().view(stack.dtype).view(stack.shape)
+        found.update(zip(map(id, group), values.unbind(), strict=True))
+    return found
 
 
 def on_host(tensor: Tensor) -> Tensor:
@@ -49,11 +62,21 @@ def on_host(tensor: Tensor) -> Tensor:
 def to_host(tensors: Sequence[Tensor]) -> Tensor:
     """Equal-shaped tensors, stacked in float64 on the CPU."""
     if not tensors:
-        return torch.zeros(0, dtype=torch.float64)
+        return torch.zeros(0, dtype=torch.float64, device="cpu")
     first = tensors[0]
     if len({t.device for t in tensors}) == 1 and (first.is_cpu or first not in _PASSENGERS.arrived):
         return on_host(torch.stack(list(tensors))).double()
     return torch.stack([tensor.double() for tensor in all_to_host(tensors)])
+
+
+class Numbers(NamedTuple):
+    """One for each name, in a vector that may still be on its device."""
+
+    names: list[str]
+    vector: Tensor
+
+    def floats(self) -> dict[str, float]:
+        return dict(zip(self.names, on_host(self.vector).tolist(), strict=True))
 
 
 def floats(tensors: dict[str, Tensor]) -> dict[str, float]:

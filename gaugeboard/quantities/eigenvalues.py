@@ -91,7 +91,7 @@ class _Lanczos(CurvatureQuantity):
             self._last_top = dict(zip(hessian.parameters, parts, strict=True)) if is_finite else {}
         squares = floats(dict(zip(hessian.parameters, map(sq_norm, parts), strict=True)))
         total = sum(squares.values())
-        spectrum.top_vector = torch.empty(0)
+        spectrum.top_vector = torch.empty(0, device="cpu")
         return spectrum, {name: part / total for name, part in squares.items()}, not has_basis
 
     def _warmed(self, start: Tensor, hessian: Hessian) -> Tensor:

@@ -64,7 +64,7 @@ class ExpertBalance(Quantity):
 
 def _loads(step: Step, named: list[tuple[str, torch.Tensor]]) -> dict[str, np.ndarray]:
     """Layers may differ in their number of experts, so their counts do not stack."""
-    counts = torch.cat([load for _, load in named]).cpu() if named else torch.zeros(0)
+    counts = torch.cat([load for _, load in named]).cpu() if named else torch.zeros(0, device="cpu")
     parts = counts.split([len(load) for _, load in named])
     own = [(name, part.tolist()) for (name, _), part in zip(named, parts, strict=False)]
     loads: dict[str, np.ndarray] = {}

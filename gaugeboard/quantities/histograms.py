@@ -28,11 +28,13 @@ class _Axis:
             raise UsageError("Pass bins= and range= together for linear bins, or neither.")
         self._low, self._span = decades[0], span
         if span is None:
-            side = torch.logspace(*decades, 2 * (decades[1] - decades[0]) + 1, dtype=torch.float64)
+            side = torch.logspace(
+                *decades, 2 * (decades[1] - decades[0]) + 1, dtype=torch.float64, device="cpu"
+            )
             self.edges = torch.cat([-side.flip(0), side])
         elif len(span) == 2 and -math.inf < span[0] < span[1] < math.inf:
             self.edges = torch.linspace(
-                span[0], span[1], require_count("bins", bins) + 1, dtype=torch.float64
+                span[0], span[1], require_count("bins", bins) + 1, dtype=torch.float64, device="cpu"
             )
         else:
             raise UsageError(f"range is {span!r}. Pass (low, high) with low < high.")

@@ -78,7 +78,7 @@ class NoiseScale(OfSeveral):
         self._averages = state["averages"].numpy()
         unknown = torch.diag(state["averages"] ** 2)  # earlier releases saved only the averages
         self._covariance = state.get("covariance", unknown).numpy()
-        self._last = state.get("last", torch.full((2,), math.nan)).numpy()
+        self._last = state.get("last", torch.full((2,), math.nan, device="cpu")).numpy()
 
 
 def _jackknife(sample: Sample) -> np.ndarray:

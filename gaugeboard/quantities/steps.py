@@ -12,11 +12,11 @@ from ..adapters.torch.devices import chunk_size
 from ..capture.ranks import local
 from ..errors import Unavailable
 from ..numerics.factors import working
-from ..numerics.sums import how_many, sq_distance, sq_norm, sq_norms_of, wide
-from ..numerics.transfers import expect, floats
+from ..numerics.sums import how_many, sq_distances_of, sq_norm, wide
+from ..numerics.transfers import Numbers, expect, floats
 from ..step import optimizers
 from ..step.needs import Need
-from ..step.norms import on_the_host
+from ..step.norms import on_the_host, own_squares
 from ..step.readings import Reading, Readings
 from ..step.update import Moves
 from ..step.view import Step
@@ -34,10 +34,10 @@ class ParamNorm(Quantity):
     is_cheap = True
 
     def before_measure(self, step: Step) -> None:
-        expect(self._squares(step))
+        expect([self._squares(step).vector])
 
-    def _squares(self, step: Step) -> list[Tensor]:
-        return step.shared(self, lambda: sq_norms_of([*map(local, step.parameters.values())]))
+    def _squares(self, step: Step) -> Numbers:
+        return step.shared(self, lambda: own_squares(step.parameters))
 
     def measure(self, step: Step) -> Readings:
         own = on_the_host(step.parameters, self._squares(step))
@@ -56,8 +56,9 @@ class _KeepsWeights(Quantity):
 
 def _sq_distances(step: Step, earlier: dict[str, Tensor]) -> dict[str, float]:
     now = {name: local(parameter) for name, parameter in step.parameters.items()}
-    squares = {n: sq_distance(w, earlier[n]) for n, w in now.items() if w.shape == earlier[n].shape}
-    return step.over_shards(floats(squares))
+    pairs = {n: (w, earlier[n]) for n, w in now.items() if w.shape == earlier[n].shape}
+    squares = sq_distances_of(pairs).floats()
+    return step.over_shards({name: squares[name] for name in pairs})
 
 
 @in_presets(full=1)
@@ -239,11 +240,13 @@ class AdamState(Quantity):
     def after_optimizer(self, step: Step) -> Readings:
         owners = optimizers.owners(step.optimizers)
         parts: dict[str, dict[str, Tensor]] = {"squares": {}, "small": {}, "active": {}}
-        for name, parameter in step.parameters.items():
-            if parameter not in owners:
-                continue
-            optimizer, group = owners[parameter]
-            adam = optimizers.adam_second_moment(group, optimizers.state_of(optimizer, parameter))
+        held = {name: p for name, p in step.parameters.items() if p in owners}
+        states = optimizers.counted_on_host(
+            [optimizers.state_of(owners[p][0], p) for p in held.values()]
+        )
+        for (name, parameter), state in zip(held.items(), states, strict=True):
+            group = owners[parameter][1]
+            adam = optimizers.adam_second_moment(group, state)
             if adam is None or parameter.grad is None:
                 continue
             chunk = chunk_size(adam[0], 2**18)

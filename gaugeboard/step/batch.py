@@ -122,7 +122,9 @@ class Batch:
         if self.totals.tokens is None:
             return None
         parts = [[row["sums"], row["counts"]] for row in self._block_rows]
-        sums, counts = torch.cat([torch.tensor(part, dtype=torch.float64) for part in parts], 1)
+        sums, counts = torch.cat(
+            [torch.tensor(part, dtype=torch.float64, device="cpu") for part in parts], 1
+        )
         return sums / counts, counts
 
     def watched(self, kind: type[W]) -> Iterator[tuple[W, Block]]:

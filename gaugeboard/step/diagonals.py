@@ -44,7 +44,7 @@ def exact_diagonal(hessian: Hessian) -> Tensor:
 def _by_layer(hessian: Hessian, a: Tensor, b: Tensor) -> Tensor:
     pairs = zip(hessian.split(a).items(), hessian.split(b).values(), strict=True)
     values = floats({name: dots(x.flatten(), y.flatten()) for (name, x), y in pairs})
-    return torch.tensor(list(values.values()), dtype=torch.float64)
+    return torch.tensor(list(values.values()), dtype=torch.float64, device="cpu")
 
 
 def estimated_trace(hessian: Hessian, samples: int, seed: int) -> Trace:
@@ -70,7 +70,7 @@ def estimated_trace(hessian: Hessian, samples: int, seed: int) -> Trace:
         after = float(sq_norm(deflate(deflate(image))))
         if after > 1e-8 * before:
             basis.append(image.div_(math.sqrt(after)))
-    known = torch.zeros(len(hessian.parameters), dtype=torch.float64)
+    known = torch.zeros(len(hessian.parameters), dtype=torch.float64, device="cpu")
     for direction in basis:
         image = hessian.product(direction)
         known += _by_layer(hessian, direction, image)

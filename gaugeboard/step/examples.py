@@ -102,7 +102,7 @@ class Examples(Sample):
 
     def _table(self, block: Block, values: Mapping[str, Tensor]) -> Tensor:
         """(parameters, examples of the block), with zeros for parameters that it did not use."""
-        table = torch.zeros(len(self.names), block.size, dtype=torch.float64)
+        table = torch.zeros(len(self.names), block.size, dtype=torch.float64, device="cpu")
         present = [row for row, name in enumerate(self.names) if name in values]
         if present:
             table[present] = to_host([values[self.names[row]] for row in present])
@@ -110,7 +110,9 @@ class Examples(Sample):
 
     def _joined(self, topic: str, parts: list[Tensor]) -> Tensor:
         everyone = self._ranks.gather(topic, torch.cat(parts).tolist())
-        return torch.tensor([value for rank in everyone for value in rank], dtype=torch.float64)
+        return torch.tensor(
+            [value for rank in everyone for value in rank], dtype=torch.float64, device="cpu"
+        )
 
     @cached_property
     def _norm_tables(self) -> list[Tensor]:
@@ -127,7 +129,9 @@ class Examples(Sample):
     def spreads(self) -> dict[str, float]:
         """S − ‖g‖², for each parameter."""
         own = torch.cat(self._norm_tables, 1).sum(1).tolist()
-        sums = torch.tensor(self._ranks.gather("spreads", own), dtype=torch.float64).sum(0)
+        sums = torch.tensor(
+            self._ranks.gather("spreads", own), dtype=torch.float64, device="cpu"
+        ).sum(0)
         return {
             name: self.difference(total / self.size, self.grad_sq_norms[name])
             for name, total in zip(self.names, sums.tolist(), strict=True)

@@ -12,7 +12,7 @@ from ..capture.model import WatchedModel
 from ..capture.ranks import Ranks, local, world_rank
 from ..errors import Unavailable
 from ..numerics.factors import working
-from ..numerics.sums import sq_norm
+from ..numerics.sums import sq_norm, sq_norms_of
 from ..numerics.transfers import floats
 from ..support.stopwatch import OURS
 from .norms import Norms
@@ -67,7 +67,7 @@ class StepGradient:
 
     def _held_sq_norms(self, names: Iterable[str]) -> dict[str, float]:
         present = (name for name in names if self._parameters[name].grad is not None)
-        return floats({name: sq_norm(self._held(name)) for name in present})
+        return sq_norms_of({name: self._held(name) for name in present}).floats()
 
     def listen(self, hooks: ExitStack) -> None:
         self._kept = self._kept_total = None

@@ -38,7 +38,7 @@ class Groups(Sample):
         Allowance().require_copies(self._parameters.values(), 3)
         self._unit, self._wants_squares = request.unit, Need.GSNR in request.needs
         self._squares: dict[str, Tensor] = {}
-        self._table = torch.zeros(2, len(self.names), self.size, dtype=torch.float64)
+        self._table = torch.zeros(2, len(self.names), self.size, dtype=torch.float64, device="cpu")
         if self.size > 1 and not self._measure_quickly() and not self._measure(False):
             raise Unavailable("a replay of the groups gives another gradient than the step's")
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from ..capture.model import WatchedModel
+from ..capture.model import WatchedModel, is_sharded
 from ..capture.ranks import Ranks, copies, local
 from ..numerics.sums import sq_norms_of
-from ..numerics.transfers import all_to_host, floats
+from ..numerics.transfers import Numbers, all_to_host
 
 
 class Norms:
@@ -23,10 +23,10 @@ class Norms:
         self, tensors: Mapping[str, Tensor], along: list[Tensor] | None = None
     ) -> dict[str, float]:
         """Those of this rank's parts. What is in `along` comes to the host in the same wait."""
-        squares = sq_norms_of(list(map(local, tensors.values())))
+        squares = own_squares(tensors)
         if along:
-            fetched = all_to_host([*along, *squares])
-            along[:], squares = fetched[: len(along)], fetched[len(along) :]
+            *along[:], vector = all_to_host([*along, squares.vector])
+            squares = squares._replace(vector=vector)
         return on_the_host(tensors, squares)
 
     def over_shards(self, values: dict[str, float]) -> dict[str, float]:
@@ -43,9 +43,14 @@ class Norms:
         }
 
 
-def on_the_host(tensors: Mapping[str, Tensor], squares: list[Tensor]) -> dict[str, float]:
+def own_squares(tensors: Mapping[str, Tensor]) -> Numbers:
+    """The squared norms of this rank's parts."""
+    return sq_norms_of({name: local(t) if is_sharded(t) else t for name, t in tensors.items()})
+
+
+def on_the_host(tensors: Mapping[str, Tensor], squares: Numbers) -> dict[str, float]:
     """`squares` are the squared norms of `tensors`, which may be still on the device."""
-    values = floats(dict(zip(tensors, squares, strict=True)))
+    values = squares.floats()
     for name, value in values.items():
         if value == math.inf:  # perhaps only the squares overflowed float32
             values[name] = float(local(tensors[name]).to_dense().cpu().double().square().sum())

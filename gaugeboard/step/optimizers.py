@@ -13,6 +13,7 @@ from ..adapters.transformers import adafactor_state
 from ..capture.ranks import local
 from ..errors import Unavailable
 from ..numerics.factors import working
+from ..numerics.transfers import all_to_host
 
 Group = dict[str, Any]
 
@@ -54,6 +55,13 @@ def state_of(optimizer: Any, parameter: Any) -> dict[str, Any]:
     if not isinstance(parameter, Shard):
         return state
     return {k: parameter.part_of(v) if getattr(v, "ndim", 0) else v for k, v in state.items()}
+
+
+def counted_on_host(states: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A fused optimizer counts its steps on the device. These copies get them all in one wait."""
+    counts = {n: s["step"] for n, s in enumerate(states) if isinstance(s.get("step"), Tensor)}
+    fetched = dict(zip(counts, all_to_host(list(counts.values())), strict=True))
+    return [{**s, "step": fetched[n]} if n in fetched else s for n, s in enumerate(states)]
 
 
 class Owners(dict[Tensor, tuple[Any, Group]]):

@@ -13,8 +13,10 @@ from torch import Tensor
 from ..capture.free_memory import can_keep
 from ..capture.ranks import local
 from ..numerics.sums import sq_distances_of, sq_norms_of
-from ..numerics.transfers import expect, floats
+from ..numerics.transfers import Numbers, expect
 from .optimizers import held_by, holder_of
+
+_ROUNDING = 1e-5  # a device sums one tensor in another order among other tensors
 
 
 class Moves(NamedTuple):
@@ -34,8 +36,8 @@ class Update:
         self.optimizer: Any = None  # the one that is stepping
         self._parameters, self._is_first = parameters, is_first
         self._copies: dict[str | None, dict[str, Tensor]] = {}
-        self._by_optimizer: dict[str, Tensor] = {}
-        self._before_optimizer: dict[str, Tensor] = {}
+        self._by_optimizer: list[Numbers] = []
+        self._before_optimizer: list[Numbers] = []
 
     def start(self, device: str | None) -> dict[str, Tensor]:
         """A copy of θ_t, made when first asked for, and kept until the update has been seen."""
@@ -57,39 +59,47 @@ class Update:
     def before(self, optimizer: Any) -> None:
         """Asking an accelerator whether a weight has moved takes longer than copying it anew."""
         distances = self._distances(self._pending(optimizer))
-        self._before_optimizer |= distances
-        for name in (name for name, gap in distances.items() if not gap.is_cpu or gap > 0):
+        self._before_optimizer.append(distances)
+        gaps = distances.floats() if distances.vector.is_cpu else {}
+        for name in (name for name in distances.names if gaps.get(name, 1) > 0):
             for copies in self._copies.values():
                 copies[name].copy_(local(self._parameters[name]))
 
     def after(self, optimizer: Any) -> None:
-        self._by_optimizer |= self._distances(self._pending(optimizer))
+        self._by_optimizer.append(self._distances(self._pending(optimizer)))
         self.stepped.append(optimizer)
 
     def _pending(self, optimizer: Any) -> list[str]:
         if not self._copies:
             return []
-        return [name for name in self._held_by([optimizer]) if name not in self._by_optimizer]
+        stepped = {name for each in self._by_optimizer for name in each.names}
+        return [name for name in self._held_by([optimizer]) if name not in stepped]
 
     def _held_by(self, optimizers: Iterable[Any]) -> list[str]:
         held = {parameter for optimizer in optimizers for parameter in held_by(optimizer)}
         return [name for name, p in self._parameters.items() if holder_of(p) in held]
 
-    def _distances(self, names: Iterable[str]) -> dict[str, Tensor]:
+    def _distances(self, names: Iterable[str]) -> Numbers:
         copies = next(iter(self._copies.values()), {})
         pairs = {name: (local(self._parameters[name]), copies[name]) for name in names}
-        pairs = {name: (a, b) for name, (a, b) in pairs.items() if a.shape == b.shape}
-        return dict(zip(pairs, sq_distances_of(list(pairs.values())), strict=True))
+        return sq_distances_of({n: (a, b) for n, (a, b) in pairs.items() if a.shape == b.shape})
 
     def moves(self, optimizers: Iterable[Any], current: Mapping[str, Tensor]) -> Moves:
         """Call once the next step opens. `current` has the model's parameters as they now are."""
         same = [name for name, p in self._parameters.items() if current.get(name) is p]
         copies = next(iter(self._copies.values()))
-        starts = dict(zip(copies, sq_norms_of(list(copies.values())), strict=True))
-        tables = self._before_optimizer, self._distances(same), self._by_optimizer, starts
-        expect(tensor for table in tables for tensor in table.values())
-        earlier, until_now, by_optimizer, start_squares = map(floats, tables)
-        changed = {n for n, moved in by_optimizer.items() if abs(until_now.get(n, -1) - moved) > 0}
+        starts = sq_norms_of(copies)
+        tables = self._before_optimizer, [self._distances(same)], self._by_optimizer, [starts]
+        expect(part.vector for table in tables for part in table)
+        earlier, until_now, by_optimizer, start_squares = (
+            {name: value for part in table for name, value in part.floats().items()}
+            for table in tables
+        )
+        changed = {
+            name
+            for name, moved in by_optimizer.items()
+            if abs(until_now.get(name, -1) - moved) > _ROUNDING * moved
+        }
         outside = changed | {name for name, moved in earlier.items() if moved > 0}
         squares = {**until_now, **by_optimizer}
         return Moves(

@@ -84,7 +84,9 @@ def question_from(forward: Forward, classes: int | None) -> Question:
         question.positions = positions.cpu() != 0
     if tokens:
         seen = (token for each in tokens for token in each.tolist() if token >= 0)
-        question.tokens = torch.tensor(list(dict.fromkeys(seen))[:CLASSES], dtype=torch.long)
+        question.tokens = torch.tensor(
+            list(dict.fromkeys(seen))[:CLASSES], dtype=torch.long, device="cpu"
+        )
     return question
 
 
@@ -148,7 +150,7 @@ def ask(
     samples: dict[str, Tensor] = {}
     with isolated(module, mode) as (isolation, model), ExitStack() as hooks:
         weights = [p for p in model.parameters.values() if p.is_floating_point()]
-        like = next((p for p in weights if not is_quantised(p)), torch.empty(0))
+        like = next((p for p in weights if not is_quantised(p)), torch.empty(0, device="cpu"))
 
         def placed(tensor: Tensor) -> Tensor:
             return tensor.to(

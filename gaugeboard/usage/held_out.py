@@ -142,7 +142,9 @@ class Passes:
         if loss is not None and self.use.returns_loss:
             has_classes = labels is not None and not labels.is_floating_point()
             count = (
-                (labels != -100).sum() if labels is not None and has_classes else torch.tensor(size)
+                (labels != -100).sum()
+                if labels is not None and has_classes
+                else torch.tensor(size, device="cpu")
             )
             excerpt |= {"total": loss.float() * count.to(loss.device), "count": count.float()}
         if labels is not None and scores is not None and scores.shape[:-1] == labels.shape:
@@ -221,7 +223,7 @@ def _as_vector(labels: Any, rows: int) -> list[Tensor]:
     if type(labels) in (list, tuple) and len(labels) == rows and {*map(type, labels)} == {int}:
         labels = np.array(labels)
     if type(labels) is np.ndarray and labels.dtype.kind in "if" and labels.size == rows:
-        labels = torch.tensor(labels.tolist())
+        labels = torch.tensor(labels.tolist(), device="cpu")
     is_vector = type(labels) is Tensor and labels.shape in ((rows,), (rows, 1))
     return [labels.detach().flatten().clone()] if is_vector else []
 

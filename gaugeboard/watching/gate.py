@@ -9,13 +9,12 @@ from torch import Tensor
 
 from ..adapters.torch.autograd import write_count
 from ..capture.model import WatchedModel
-from ..capture.ranks import Ranks, local, world_rank
+from ..capture.ranks import Ranks, world_rank
 from ..diagnosis.signals import counted
 from ..errors import TrainingStopped, Unavailable, warn
 from ..log.facts import Skipped, Stopped
-from ..numerics.sums import sq_norms_of
 from ..step.events import EventLog
-from ..step.norms import on_the_host
+from ..step.norms import on_the_host, own_squares
 from ..step.observer import Glance, Observer
 from ..step.optimizers import held_by
 from ..step.view import Step
@@ -215,7 +214,7 @@ def _bad_rows(step: Step) -> list[Any]:
 
 
 def _nonfinite(tensors: dict[str, Tensor]) -> list[str]:
-    squares = on_the_host(tensors, sq_norms_of(list(map(local, tensors.values()))))
+    squares = on_the_host(tensors, own_squares(tensors))
     return [name for name, square in squares.items() if not math.isfinite(square)]
 
 

@@ -95,7 +95,7 @@ class Glances:
         wanted = [block.backward.factor, *([joint_sq_norm([*grads.values()])] if grads else [])]
         factor, *each = (value.item() for value in all_to_host(wanted))
         if math.inf in each:
-            each = list(on_the_host(grads, sq_norms_of([*grads.values()])).values())
+            each = list(on_the_host(grads, sq_norms_of(grads)).values())
         loss, norm = self._loss * factor / (scale or 1), math.sqrt(sum(each)) / (scale or 1)
         # If `.grad` was there before the pass, it may hold more than this step's gradient.
         glance = Glance(number, loss, norm, self._is_fresh, scale, block, self._capture, events)

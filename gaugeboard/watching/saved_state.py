@@ -37,7 +37,7 @@ def save(path: Path, owners: Sequence[Stateful]) -> None:
         for key, value in owner.state_dict().items()
     }
     with drafted(path) as draft:
-        save_file({**tensors, _MARK: torch.ones(1)}, draft)
+        save_file({**tensors, _MARK: torch.ones(1, device="cpu")}, draft)
 
 
 def load(path: Path, owners: Sequence[Stateful]) -> None:

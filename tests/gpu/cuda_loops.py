@@ -3,6 +3,7 @@
 `python cuda_loops.py NAME` runs one plainly and watched, and leaves the states and the logs.
 """
 
+import gc
 import os
 import sys
 from contextlib import nullcontext
@@ -251,6 +252,7 @@ LOOPS = {
 def main(name):
     torch.backends.cudnn.deterministic = True
     for way in ("plain", *PRESETS):
+        gc.collect()  # the first optimizer of a process is left in a cycle
         tf.set_seed(0)
         with gb.watch(way, quantities=way) if way in PRESETS else nullcontext():
             weights = LOOPS[name]().state_dict()

@@ -52,8 +52,10 @@ def memory_of(device: torch.device) -> Memory | None:
     backend = torch.get_device_module(device)
     if not hasattr(backend, "mem_get_info"):
         return None
-    allocated = backend.memory_allocated(device)
-    free = backend.mem_get_info(device)[0] + backend.memory_reserved(device) - allocated
+    allocated, (unused, size) = backend.memory_allocated(device), backend.mem_get_info(device)
+    # The script may have limited its allocator, which the device does not know of.
+    share = getattr(backend, "get_per_process_memory_fraction", lambda _: 1.0)(device)
+    free = min(unused + backend.memory_reserved(device), int(share * size)) - allocated
     return Memory(free, allocated, backend.max_memory_allocated(device))
 
 

@@ -1,5 +1,6 @@
 """Subclasses of `Tensor`: other people's, and one of our own."""
 
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -69,10 +70,13 @@ class WidenedOnUse(Tensor):
         return func(*args, **kwargs)
 
 
-def squared_norms(tensors: list[Tensor]) -> tuple[Tensor, ...]:
-    """Summed in float64, by one call for all."""
-    norms = torch._foreach_norm(tensors, 2, dtype=torch.float64)
-    return torch._foreach_mul(norms, norms)
+def norms(tensors: Sequence[Tensor], dtype: torch.dtype) -> tuple[Tensor, ...]:
+    """Summed in `dtype`, by one call for all."""
+    return torch._foreach_norm(list(tensors), 2, dtype=dtype)
+
+
+def differences(first: Sequence[Tensor], second: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return torch._foreach_sub(list(first), list(second))
 
 
 def joined(tensors: list[Tensor]) -> Tensor:

@@ -88,7 +88,7 @@ def read_generation(
         prompts,
         kwargs.get("attention_mask"),
         answers,
-        [] if stops is None else torch.as_tensor(stops).flatten().tolist(),
+        [] if stops is None else torch.as_tensor(stops, device="cpu").flatten().tolist(),
         bool(option("stop_strings") or kwargs.get("stopping_criteria") or is_fixed),
         decoding,
         given(_OF_THE_TASK),

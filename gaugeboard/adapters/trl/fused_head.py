@@ -40,7 +40,7 @@ def read_head(node: Node, forward: Any) -> FusedHead:
     labels = labels.to(targets.device)
     kept = (labels != -100).flatten().nonzero()[:, 0]
     # On a GPU it is given only the labelled tokens.
-    own = kept if len(targets) == labels.numel() else torch.arange(len(kept)).to(kept)
+    own = kept if len(targets) == labels.numel() else torch.arange(len(kept), device=kept.device)
     fits = len(targets) in (labels.numel(), len(kept))
     if support is not None or not fits or not targets[own].equal(labels.flatten()[kept]):
         raise Unavailable("the fused head does not score the labels over the whole vocabulary")

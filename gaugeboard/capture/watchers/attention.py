@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -114,16 +115,22 @@ class AttentionLogits(Watcher):
         dtype = torch.promote_types(query.dtype, torch.float32)
         factor = query.shape[-1] ** -0.5 if scale is None else scale
 
+        @lru_cache(maxsize=1)
+        def is_later(first: int, stop: int) -> Tensor:
+            queries = torch.arange(first, min(stop, query.shape[-2]), device=query.device)
+            return torch.arange(length, device=query.device) > queries[:, None]
+
         def logits(n: slice, rows: slice) -> Tensor:
-            keys = key[n].to(dtype).repeat_interleave(query.shape[1] // key.shape[1], 1)
-            scores = query[n, :, rows].to(dtype) @ keys.mT * factor
+            keys = key[n].to(dtype) * factor
+            if key.shape[1] != query.shape[1]:
+                keys = keys.repeat_interleave(query.shape[1] // key.shape[1], 1)
+            scores = query[n, :, rows].to(dtype) @ keys.mT
             if mask is not None and mask.dtype == torch.bool:
                 scores.masked_fill_(~mask[n, :, rows], -math.inf)
             elif mask is not None:
                 scores.add_(mask[n, :, rows]).masked_fill_(mask[n, :, rows] < _MASKED, -math.inf)
             if is_causal:
-                queries = torch.arange(query.shape[-2], device=query.device)[rows, None]
-                scores.masked_fill_(torch.arange(length, device=query.device) > queries, -math.inf)
+                scores.masked_fill_(is_later(rows.start, rows.stop), -math.inf)
             return scores
 
         self._reduce(query, length, logits, -math.inf)
@@ -134,21 +141,28 @@ class AttentionLogits(Watcher):
         """Reduce a few query rows at a time, so that no (T, T) matrix need exist."""
         name = self._stack[-1]
         batch, heads, queries = like.shape[:3]
+        if not batch:
+            return
         real = self._target if self._has_decoder and "decoder" in name else self._source
         real = real.bool() if real is not None and real.shape == (batch, queries) else None
         height = max(1, chunk_size(like) // (heads * keys))
         count = max(1, height // queries)  # of the examples at a time
+        dtype = torch.promote_types(like.dtype, torch.float32)
         with measuring([like.device]):
+            top, entropy = torch.empty(2, batch, heads, queries, dtype=dtype, device=like.device)
             for n in (slice(first, first + count) for first in range(0, batch, count)):
-                for start in range(0, queries, height):
-                    rows = slice(start, start + height)
-                    scores = logits(n, rows).to(torch.promote_types(like.dtype, torch.float32))
-                    top = scores.amax(-1)
-                    keep = ~(top <= floor)
-                    if real is not None:
-                        keep &= real[n, None, rows].to(keep.device)
-                    log_p = scores.log_softmax(-1).clamp_(min=_NEGLIGIBLE)
-                    entropy = -(log_p.exp() * log_p).sum(-1)
-                    largest = top.where(keep, -math.inf).max()
-                    reading = [largest, entropy.where(keep, 0).sum(), keep.sum()]
-                    self.readings.setdefault(name, []).append(torch.stack(reading))
+                for rows in (slice(first, first + height) for first in range(0, queries, height)):
+                    scores = logits(n, rows).to(dtype)
+                    top[n, :, rows], entropy[n, :, rows] = scores.amax(-1), _entropies(scores)
+            keep = ~(top <= floor)
+            if real is not None:
+                keep &= real[:, None].to(keep.device)
+            reading = [top.where(keep, -math.inf).max(), entropy.where(keep, 0).sum(), keep.sum()]
+            self.readings.setdefault(name, []).append(torch.stack(reading))
+
+
+def _entropies(scores: Tensor) -> Tensor:
+    if not scores.is_cpu:  # this reads the memory half as often, but is not vectorised on the CPU
+        return torch.special.entr(scores.softmax(-1)).sum(-1)
+    log_p = scores.log_softmax(-1).clamp_(min=_NEGLIGIBLE)
+    return -(log_p.exp() * log_p).sum(-1)

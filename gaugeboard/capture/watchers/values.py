@@ -1,5 +1,6 @@
 """What a watcher is, and those that read activations, their gradients and the logits."""
 
+import math
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
@@ -24,8 +25,11 @@ FP16_FLUSH = 2.0**-25  # half the smallest subnormal: this and less rounds to ze
 
 def magnitude(tensor: Tensor) -> Tensor:
     """The largest absolute value, without a temporary of the tensor's size."""
+    dtype = torch.promote_types(tensor.dtype, torch.float32)
+    if tensor.is_cuda:  # one kernel, which on the CPU is the slower way
+        return torch.linalg.vector_norm(tensor.detach(), math.inf, dtype=dtype)
     low, high = torch.aminmax(tensor.detach())
-    return torch.maximum(-low, high).to(torch.promote_types(tensor.dtype, torch.float32))
+    return torch.maximum(-low, high).to(dtype)
 
 
 def headroom_bits(largest: float) -> float:
@@ -81,7 +85,7 @@ class Activations(Watcher):
         if result is None or (not result.ndim and has_children(module)):  # a model's own loss
             return
         value = magnitude(result)
-        self.largest[name] = torch.maximum(value, self.largest.get(name, value))
+        self.largest[name] = value.maximum(self.largest[name]) if name in self.largest else value
         would = multiplies_matrices(module) and not self.fp16_autocast
         would &= not vars(module).get("kept_in_float32", False)
         if would or result.dtype == torch.float16:

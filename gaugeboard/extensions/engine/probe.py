@@ -119,7 +119,12 @@ def seeded_replay(
     generator = torch.Generator().manual_seed(0)
     with replay.active(calls=True), ExitStack() as hooks:
         run = replay.run(forward, input_gradient=True)
-        run.seed({i: torch.randn(run.results[i].shape, generator=generator) for i in results})
+        run.seed(
+            {
+                i: torch.randn(run.results[i].shape, generator=generator, device="cpu")
+                for i in results
+            }
+        )
         graph = Graph(edge.node for edge in run.seeds)
         mask = ExampleMask(run, graph, capture, size, axis)
         sites = find_sites(graph, capture, [run.forward], names, demoted)

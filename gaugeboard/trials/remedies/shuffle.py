@@ -34,7 +34,7 @@ class Shuffling(Remedy):
 
         def shuffled(batches: Batches) -> Batches:
             self.has_acted = True
-            random = Random(int(torch.randint(2**62, ())))
+            random = Random(int(torch.randint(2**62, (), device="cpu")))
             while some := list(islice(batches, _MOST_BATCHES)):
                 rows = [row for batch in some for row in batch]
                 random.shuffle(rows)

@@ -100,7 +100,10 @@ class Saves(UseObserver):
 def _are_finite(tensors: list[Tensor]) -> list[bool]:
     """The two extremes tell, and take no memory."""
     usual = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-    ends = (torch.stack(t.aminmax()) if t.dtype in usual else torch.zeros(1) for t in tensors)
+    ends = (
+        torch.stack(t.aminmax()) if t.dtype in usual else torch.zeros(1, device="cpu")
+        for t in tensors
+    )
     return [bool(each) for each in all_to_host([pair.isfinite().all() for pair in ends])]
 
 

@@ -95,7 +95,7 @@ class Consistencies(UseObserver):
         row, span, fields = found
         padded = question_from(forward.on_rows([row]), None)
         if {"decoder_input_ids", "labels"}.isdisjoint(padded.kwargs):
-            padded.positions = torch.zeros(1, main.shape[1], dtype=torch.bool)
+            padded.positions = torch.zeros(1, main.shape[1], dtype=torch.bool, device="cpu")
             padded.positions[:, span] = True
         cut = {n: t[:, span] if n in _OF_THE_INPUT else t for n, t in padded.kwargs.items()}
         bare = replace(padded, args=tuple(t[:, span] for t in padded.args), kwargs=cut)

@@ -64,21 +64,24 @@ def _contracts(call: CriterionCall) -> Iterator[Contract]:
 def _of_ctc(call: CriterionCall) -> Iterator[Contract]:
     scores, targets = call.scores.detach(), call.targets
     frames, labels = (
-        torch.as_tensor(call.arguments[name]).cpu() for name in ("input_lengths", "target_lengths")
+        torch.as_tensor(call.arguments[name], device="cpu")
+        for name in ("input_lengths", "target_lengths")
     )
     total = scores[:1].float().logsumexp(-1).exp()
     yield Contract("probabilities of a frame", total, 0.9, 1.1, "the log_softmax of its last axis")
     counted, labels = targets.cpu(), labels.reshape(-1)
     if targets.ndim == 2:
-        counted = counted[torch.arange(targets.shape[1]) < labels[:, None]]
+        counted = counted[torch.arange(targets.shape[1], device="cpu") < labels[:, None]]
     # Two equal labels in a row need a blank between them.
     rows = counted[: labels.sum()].split(labels.tolist())
-    needed = torch.tensor([2 * len(row) - len(row.unique_consecutive()) for row in rows])
+    needed = torch.tensor(
+        [2 * len(row) - len(row.unique_consecutive()) for row in rows], device="cpu"
+    )
     yield Contract("labels less frames", needed - frames, -math.inf, 0, "at most 0")
     blanks = (counted == call.arguments["blank"]).sum()
     yield Contract("blanks among the labels", blanks, 0, 0, "none")
     if len(counted) >= LEAST_LABELS and scores.shape[-1] > 3:
-        kinds = torch.tensor(len(counted.unique()))
+        kinds = torch.tensor(len(counted.unique()), device="cpu")
         yield Contract("kinds of label", kinds, 2, math.inf, f"more, of {scores.shape[-1]} classes")
 
 

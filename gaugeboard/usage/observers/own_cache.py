@@ -81,7 +81,7 @@ class OwnCaches(UseObserver):
 
     def _compare(self, occasion: Occasion, forward: Forward, row: _Row, scores: Tensor) -> None:
         tokens = row.tokens[row.is_real][None].cpu()
-        last = torch.arange(tokens.shape[1])[None] == tokens.shape[1] - 1
+        last = torch.arange(tokens.shape[1], device="cpu")[None] == tokens.shape[1] - 1
         plain = ask(forward.module, Question((), {"input_ids": tokens}, None, last)).values
         if (moved := gap(plain, probabilities(scores[None]).cpu())) is None:
             return

@@ -130,7 +130,7 @@ def _wrong_answers(model: nn.Module, batches: list[Taught], options: dict[str, A
     with isolated(model, "eval") as (isolation, _), isolation.model_code():
         for batch in batches:
             longest = max(map(len, batch.values()))
-            answers = answers_to(model, torch.tensor(list(batch)), longest, **options)
+            answers = answers_to(model, torch.tensor(list(batch), device="cpu"), longest, **options)
             for (prompt, taught), answer in zip(batch.items(), answers, strict=True):
                 if tuple(answer[: len(taught)]) != taught:
                     wrong[prompt] = tuple(answer)
