@@ -75,6 +75,7 @@ def test_trl_lora(monkeypatch):
     tokenizer.save_pretrained("tiny")
     fine_tuning.llama().save_pretrained("tiny")
     monkeypatch.setattr(sys, "argv", ["trl_lora", *SMALL])
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)  # Triton is interpreted here
     runpy.run_path(str(EXAMPLES / "trl_lora.py"), run_name="__main__")
     assert_logged("hessian_max_ev")
 

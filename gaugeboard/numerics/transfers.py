@@ -50,7 +50,9 @@ def _fetched(tensors: list[Tensor]) -> dict[int, Tensor]:
     parts = [stack.reshape(-1).view(torch.uint8) for stack in stacks]
     arrived, found = torch.cat(parts).cpu().split(list(map(len, parts))), dict[int, Tensor]()
     for group, stack, part in zip(groups.values(), stacks, arrived, strict=True):
-        values = part.clone().view(stack.dtype).view(stack.shape)
+        # torch's own copy would wake its threads, which can take milliseconds.
+        own = torch.from_numpy(part.numpy().copy()) if len(part) else part.clone()
+        values = own.view(stack.dtype).view(stack.shape)
         found.update(zip(map(id, group), values.unbind(), strict=True))
     return found
 

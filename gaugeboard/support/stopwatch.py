@@ -14,6 +14,7 @@ from typing import Any, ParamSpec, TypeVar
 P = ParamSpec("P")
 T = TypeVar("T")
 Account = tuple[dict[str, float], str] | None  # a table of seconds, and the entry to add to
+_BRIEF = 5e-4  # seconds. A shorter stretch shares the next one's events, which cost time too
 
 
 class Stopwatch:
@@ -24,13 +25,15 @@ class Stopwatch:
         self.put_off: dict[int, Callable[[], Any]] = {}  # calls to make once our code has ended
         self._depth, self._thread, self._since, self._total = 0, 0, 0.0, 0.0
         self._event: Any = None
+        self._event_time = 0.0  # on the host
         self._account: Account = None
-        self._queued: deque[tuple[Any, Any, float, Account]] = deque()
+        self._queued: deque[tuple[Any, Any, float, float, Account]] = deque()
 
     def enter(self, uses_device: bool = True) -> None:
         self._depth += 1
         if self._depth == 1:
             self._thread, self._since = get_ident(), perf_counter()
+            self._event_time = self._since
             self._event = self.new_event() if self.new_event and uses_device else None
 
     __enter__ = enter
@@ -54,29 +57,29 @@ class Stopwatch:
 
     def charge(self, account: Account) -> Account:
         """From here on the time is also added to `account`. Returns the one that it replaces."""
-        self._end_stretch()
+        self._end_stretch(goes_on=True)
         before, self._account = self._account, account
         return before
 
-    def _end_stretch(self) -> None:
+    def _end_stretch(self, goes_on: bool = False) -> None:
         now, start = perf_counter(), self._event
         seconds, self._since = now - self._since, now
-        self._add(seconds, self._account)
-        self._event = self.new_event() if self.new_event and start is not None else None
-        if self._event is not None:
-            self._queued.append((start, self._event, seconds, self._account))
-
-    def _add(self, seconds: float, account: Account) -> None:
         self._total += seconds
-        if account is not None:
-            account[0][account[1]] += seconds
+        _book(seconds, self._account)
+        if start is None or self.new_event is None or (goes_on and seconds < _BRIEF):
+            return
+        self._event, on_host, self._event_time = self.new_event(), now - self._event_time, now
+        if self._event is not None:
+            self._queued.append((start, self._event, on_host, seconds, self._account))
 
     @property
     def seconds(self) -> float:
         """Reading this never waits for the device."""
         while self._queued and self._queued[0][1].query():
-            start, end, on_host, account = self._queued.popleft()
-            self._add(start.elapsed_time(end) / 1000 - on_host, account)
+            start, end, on_host, booked, account = self._queued.popleft()
+            on_device = start.elapsed_time(end) / 1000
+            self._total += on_device - on_host
+            _book(on_device - booked, account)
         return self._total + (perf_counter() - self._since if self._depth else 0.0)
 
     def use_events(self, new_event: Callable[[], Any] | None) -> None:
@@ -90,6 +93,11 @@ class Stopwatch:
                 return function(*args, **kwargs)
 
         return timed
+
+
+def _book(seconds: float, account: Account) -> None:
+    if account is not None:
+        account[0][account[1]] += seconds
 
 
 class _OnHost:

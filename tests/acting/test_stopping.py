@@ -94,7 +94,9 @@ def test_under_lightning(option, steps):
     torch.manual_seed(0)
     module, callback = Module(), LightningCallback(log_dir="log", **{option: True})
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = lightning.Trainer(max_epochs=1, gradient_clip_val=1, callbacks=[callback], **quiet)
+    trainer = lightning.Trainer(
+        accelerator="cpu", max_epochs=1, gradient_clip_val=1, callbacks=[callback], **quiet
+    )
     trainer.fit(module, Loop([4]).loader)
     saved = torch.load(trainer.checkpoint_callback.best_model_path)["state_dict"]
     assert_same_bits(saved, Loop([4]).train(skips=True, until=steps).net.state_dict())

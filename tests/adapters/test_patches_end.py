@@ -120,6 +120,8 @@ def test_every_patch_ends_and_the_next_training_is_plain(framework, way, ending,
     made, patched, make_patch = framework(), [], patching._Patch
     monkeypatch.setattr(patching, "_Patch", lambda *a: patched.append(a[0]) or make_patch(*a))
     gc.collect()
+    if torch.cuda.is_available():
+        torch.cuda.init()  # it adds a function to its module
     owners = [*OWNERS, *made.owners, sys.stdout, sys.stderr]
     before, hooks_before = patchable(owners), hooks(made.model)
     count = (way == "callback") + (ending == "two callbacks") * (1 + (way == "launcher"))

@@ -5,6 +5,7 @@
 
 import gc
 import os
+import subprocess
 import sys
 from contextlib import nullcontext
 from functools import partial
@@ -66,10 +67,27 @@ def classifier(make=mlp, shape=(6,), wrap=lambda model: model, half=None, fused=
     return model
 
 
-def language_model(half=torch.bfloat16):
+def gpt2():
     """Its heads are wide enough for the fused attention kernels, which draw their own dropout."""
     sizes = {"n_embd": 128, "n_layer": 2, "n_head": 2, "n_positions": 32}
-    model = tf.GPT2LMHeadModel(tf.GPT2Config(vocab_size=zoo.VOCAB, **sizes)).cuda()
+    return tf.GPT2LMHeadModel(tf.GPT2Config(vocab_size=zoo.VOCAB, **sizes))
+
+
+def decoder(family="Llama", dtype=torch.float32, **options):
+    sizes = zoo.SMALL | {"hidden_size": 128, "intermediate_size": 64, "num_key_value_heads": 1}
+    config = getattr(tf, f"{family}Config")(vocab_size=zoo.VOCAB, **sizes)
+    return tf.AutoModelForCausalLM.from_config(config, dtype=dtype, **options)
+
+
+def with_liger():
+    from liger_kernel.transformers import _apply_liger_kernel_to_instance
+
+    _apply_liger_kernel_to_instance(model=(model := decoder()))
+    return model
+
+
+def language_model(half=torch.bfloat16, make=gpt2):
+    model = make().cuda()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
     for _ in range(STEPS):
         ids = torch.randint(zoo.VOCAB, (4, 16), device="cuda")
@@ -184,6 +202,34 @@ def under_trainer(**options):
     return case.model
 
 
+def under_trl(kind, **options):
+    import fine_tuning
+
+    options |= {"max_steps": STEPS, "use_cpu": False, "bf16": True}
+    if kind == "sft":
+        options["peft_config"] = fine_tuning.lora()
+    (trainer := getattr(fine_tuning, kind)(**options)).train()
+    return trainer.model
+
+
+class PartlyOnTheHost(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.rest = nn.Linear(6, 6), mlp()
+
+    def cuda(self):
+        self.rest.cuda()
+        return self
+
+    def forward(self, x):
+        return self.rest(self.first(x.cpu()).cuda())
+
+
+def with_activations_on_the_host():
+    with torch.autograd.graph.save_on_cpu(pin_memory=True):
+        return language_model()
+
+
 def under_lightning():
     import lightning
 
@@ -231,6 +277,13 @@ LOOPS = {
     "gru-fp16": partial(classifier, partial(Recurrent, nn.GRU, 0.3), (7, 6), half=torch.float16),
     "attention-bf16": language_model,
     "attention-tf32": partial(with_settings, partial(language_model, None), precision="high"),
+    "flex-attention": partial(
+        language_model, None, partial(decoder, attn_implementation="flex_attention")
+    ),
+    "experts-bf16": partial(language_model, None, partial(decoder, "Mixtral", torch.bfloat16)),
+    "liger": partial(language_model, make=with_liger),
+    "partly-on-host": partial(classifier, PartlyOnTheHost),
+    "saved-on-host": with_activations_on_the_host,
     "deterministic": partial(with_settings, language_model, deterministic=True),
     "default-device": on_default_device,
     "side-stream": on_side_stream,
@@ -244,9 +297,19 @@ LOOPS = {
     "fsdp": partial(one_rank, fully_sharded),
     "trainer-fp16": partial(under_trainer, fp16=True, gradient_accumulation_steps=2),
     "trainer-bf16": partial(under_trainer, bf16=True, gradient_checkpointing=True),
+    "trl-sft": partial(under_trl, "sft", packing=True, max_length=32, gradient_checkpointing=True),
+    "trl-dpo": partial(under_trl, "dpo"),
+    "trl-grpo": partial(under_trl, "grpo"),
     "lightning": under_lightning,
     "memory-limit": within_a_memory_limit,
 }
+
+
+def in_new_process(*arguments):
+    """A failed capture or kernel leaves the device unusable, and the tests interpret Triton."""
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path), "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    environment = {**os.environ, **paths, "TRITON_INTERPRET": "0"}
+    subprocess.run([sys.executable, *arguments], env=environment, check=True, timeout=200)
 
 
 def main(name):

@@ -1,8 +1,5 @@
 """On a real GPU, a watched loop ends with the plain one's bits, and no gauge fails."""
 
-import os
-import subprocess
-import sys
 import warnings
 from pathlib import Path
 
@@ -33,11 +30,9 @@ while True:
 
 @pytest.mark.parametrize("name", cuda_loops.LOOPS)
 def test_a_launched_loop(name):
-    """It has a process of its own, since a failed capture or kernel leaves the device unusable."""
-    paths = {"PYTHONPATH": os.pathsep.join(sys.path), "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
-    environment = {**os.environ, **paths, "TRITON_INTERPRET": "0"}
-    command = [sys.executable, cuda_loops.__file__, name]
-    subprocess.run(command, env=environment, check=True, timeout=200)
+    if name == "liger":
+        pytest.importorskip("liger_kernel")
+    cuda_loops.in_new_process(cuda_loops.__file__, name)
     for preset in cuda_loops.PRESETS:
         assert_same_bits(*(load_file(f"{way}.safetensors") for way in (preset, "plain")))
         run = gb.load(preset)

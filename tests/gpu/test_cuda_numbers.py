@@ -10,6 +10,7 @@ import zoo
 from cases import CASES
 from oracles import assert_matches_loop, dense_hessian, loop, watch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import gaugeboard as gb
 from gaugeboard import quantities as q
@@ -21,6 +22,14 @@ CURVED = {
     "cnn": zoo.cnn,
     "lstm": CASES["lstm"],
 }
+WITH_LIGER = """
+import zoo
+from oracles import assert_matches_loop, loop, watch
+from test_liger import plain_llama, with_liger
+
+expected = loop(plain := plain_llama(tied=True))
+assert_matches_loop(watch(zoo.on_device(with_liger(plain), "cuda")), expected)
+"""
 
 
 @pytest.fixture
@@ -62,16 +71,28 @@ def test_eigenvalues_equal_the_dense_hessians(name, in_float32):
     assert found.tolist() == pytest.approx(values[[0, -2, -1]].tolist(), rel=1e-3)
 
 
-@pytest.mark.parametrize("name", device_runs.MODELS)
-def test_every_exact_number_of_the_full_preset_is_the_cpus(name):
-    case = device_runs.MODELS[name]()
+@pytest.mark.parametrize(
+    "make", [device_runs.MODELS["t5"], lambda: zoo.decoder("Llama")], ids=["t5", "llama"]
+)
+def test_every_exact_number_of_the_full_preset_is_the_cpus(make):
+    """A key's bias has a gradient of pure rounding, as has the first query in a fused kernel."""
+    case = make()
     for device in ("cpu", "cuda"):
-        device_runs.train(copy.deepcopy(case), device, device, device_runs.gauges("full"), steps=1)
+        with sdpa_kernel(SDPBackend.MATH):
+            device_runs.train(
+                copy.deepcopy(case), device, device, device_runs.gauges("full"), steps=1
+            )
     host, device = gb.load("cpu"), gb.load("cuda")
     assert list(device.scalars) == list(host.scalars)
     exact = host.scalars.columns[~host.estimated.any()].drop("step_time")
+    exact = exact.drop(["hessian_residual", "hessian_trace_stderr"])  # each device draws its own
     expected = pytest.approx(host.scalars.loc[0, exact].to_dict(), rel=2e-3, abs=1e-6, nan_ok=True)
     assert device.scalars.loc[0, exact].to_dict() == expected
+
+
+def test_ligers_compiled_kernels():
+    pytest.importorskip("liger_kernel")
+    cuda_loops.in_new_process("-c", WITH_LIGER)
 
 
 def test_verify():

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -101,7 +100,7 @@ def test_an_error_comes_through_unchanged_and_is_logged(capsys):
 def test_a_signal_ends_it_as_it_would_python_and_the_verdict_still_comes(name, words):
     Path("train.py").write_text(TRAINING)
     launched = run(*LAUNCHER, "--quantities=light", "train.py", name)
-    assert launched.returncode == -getattr(signal, name)
+    assert launched.returncode == run(sys.executable, "train.py", name).returncode != 0
     (folder,) = Path("runs").iterdir()
     (finding,) = gb.diagnose(folder)
     assert (finding.cause, finding.severity, finding.step) == ("ended_early", "note", 4)

@@ -1,5 +1,6 @@
 """The launcher under torchrun."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -31,8 +32,9 @@ def torchrun(*arguments):
         port = str(free.getsockname()[1])
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     address = ["--master-addr", "127.0.0.1", "--master-port", port]
+    no_gpu = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(
-        [*launch, *address, *arguments], capture_output=True, text=True, timeout=240
+        [*launch, *address, *arguments], env=no_gpu, capture_output=True, text=True, timeout=240
     )
     assert done.returncode == 0, done.stderr
     return done.stderr

@@ -229,7 +229,7 @@ class WithLoss(nn.Sequential):
 @pytest.mark.parametrize("device_ids", [[0, 1], []], ids=["declared", "discovered"])
 def test_data_parallel_gets_the_whole_batch_and_one_recommendation(device_ids):
     model = TwoDevices(WithLoss(nn.Linear(3, 5), nn.Tanh(), nn.Linear(5, 2)))
-    model.device_ids = device_ids
+    model.cpu().device_ids = device_ids  # where there is one GPU, it has moved there
     batch = {"x": torch.randn(4, 3), "labels": torch.arange(4) % 2}
     case = zoo.Case(model, batch, lambda m, b: m(**b).mean())
     norm = gradient_norm(case)
