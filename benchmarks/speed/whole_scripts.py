@@ -1,4 +1,6 @@
-"""Whole scripts under `gaugeboard run` against `python`, in turns and in CPU time.
+"""Whole scripts under `gaugeboard run` against `python`, in turns.
+
+Those for the CPU are timed in CPU time, and the one for a GPU by the wall clock.
 
 "Whole" is the process and its children, from Python's start to the end of the verdict. "Its own
 work" is what the script times itself, which leaves out its imports and the making of its model.
@@ -11,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from tables import show
@@ -25,14 +28,16 @@ SCRIPTS = {  # the file, its steps, and our options
     "tiny_mlp": ("tiny_mlp.py", 8000, ["--budget", "0.05"]),
     "many_tensors": ("many_tensors.py", 4, []),
 }
+ON_A_GPU = {"resnet": ("resnet.py", 400, [])}
 
 
-def cpu_seconds(command):
+def cpu_time_of_children():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def seconds(command, so_far):
     """Those of the whole process, and those that it prints last."""
-
-    def so_far():
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
 
     before = so_far()
     with tempfile.TemporaryDirectory() as folder:
@@ -47,13 +52,14 @@ def with_range(values):
 
 
 def measure(name, rounds, more):
-    file, steps, options = SCRIPTS[name]
+    file, steps, options = (SCRIPTS | ON_A_GPU)[name]
+    clock = time.perf_counter if name in ON_A_GPU else cpu_time_of_children
     script = [Path(__file__).absolute().with_name("scripts") / file, str(steps)]
     launcher = [sys.executable, "-m", "gaugeboard", "run", *options, *more]
     commands, pairs = [[sys.executable, *script], [*launcher, *script]], []
     for turn in range(rounds):
         order = 1 if turn % 2 else -1
-        pairs.append([cpu_seconds(command) for command in commands[::order]][::order])
+        pairs.append([seconds(command, clock) for command in commands[::order]][::order])
     return {
         "Script": name,
         "Steps": steps,
@@ -66,7 +72,9 @@ def measure(name, rounds, more):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scripts", nargs="*", default=list(SCRIPTS), help=", ".join(SCRIPTS))
+    parser.add_argument(
+        "scripts", nargs="*", default=list(SCRIPTS), help=", ".join(SCRIPTS | ON_A_GPU)
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--quantities", help="another preset than the default")
     args = parser.parse_args()

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..support.stopwatch import OURS_ON_HOST
+from ..support.tracebacks import without_frames
 
 
 class Failure(NamedTuple):
@@ -22,5 +23,4 @@ def reported(what: str, *, has_fallback: bool = False) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            error.__context__ = error.__cause__ = None  # tracebacks would keep tensors alive
-            UNREPORTED[what] = Failure(error.with_traceback(None), has_fallback)
+            UNREPORTED[what] = Failure(without_frames(error), has_fallback)

@@ -20,6 +20,7 @@ from ..adapters.torch.trees import map_tensors, tensors_in
 from ..adapters.transformers import is_fused_experts, is_fused_router, router_scores
 from ..support.heartbeat import HEARTBEAT
 from ..support.stopwatch import OURS, OURS_ON_HOST
+from ..support.tracebacks import without_frames
 from .ambient import RandomState, autocast_as, autocast_now, measuring
 from .forward import Call, Forward, Marks, Output
 from .model import WatchedModel
@@ -99,7 +100,7 @@ class _Hook:
         except Exception as error:
             if capture.errors is None:
                 raise
-            capture.errors[:] = [error]
+            capture.errors[:] = [without_frames(error)]
 
 
 class Capture:

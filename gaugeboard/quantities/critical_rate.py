@@ -9,8 +9,7 @@ from .. import metrics
 from ..capture import free_memory
 from ..capture.replay.passes import Replay
 from ..numerics.line_search import crossing
-from ..numerics.sums import sq_distance
-from ..numerics.transfers import floats
+from ..numerics.sums import sq_distances_of
 from ..step import optimizers
 from ..step.hessian import NEEDS_CLOSURE
 from ..step.needs import Need
@@ -101,7 +100,7 @@ class CriticalRate(Quantity):
         if any(p.shape != before[name].shape for name, p in step.parameters.items()):
             self.absent_if = "a parameter was resized"
             return {}
-        moves = floats({name: sq_distance(p, before[name]) for name, p in step.parameters.items()})
+        moves = sq_distances_of({n: (p, before[n]) for n, p in step.parameters.items()}).floats()
         length = sum(step.ranks.gather("moved", sum(moves.values())))
         if not 0 < length < math.inf:
             self.absent_if = "the update is not finite" if length else "no update followed"

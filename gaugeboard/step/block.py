@@ -30,6 +30,7 @@ from ..errors import UsageError
 from ..extensions.engine.extraction import Extraction
 from ..extensions.engine.routes import Engine
 from ..numerics.reducer import Reducer
+from ..support.tracebacks import without_frames
 from .gradient import StepGradient
 from .needs import PER_EXAMPLE, Need, Request
 
@@ -213,7 +214,7 @@ class Block:
             self.reducer = self._reducer(request, engine.model)
             self._extraction = engine.start(loss, self.backward, self.reducer, self.hooks)
         except Exception as error:
-            self._error = error
+            self._error = without_frames(error)
 
     def _reducer(self, request: Request, model: WatchedModel) -> Reducer:
         alone = request.single_pass
@@ -230,7 +231,7 @@ class Block:
             if self._extraction is not None:
                 engine.finish(self._extraction, self.backward)
         except Exception as error:
-            self._error = error
+            self._error = without_frames(error)
         self.reducer.release()
         if not self.seems_last:
             self.lighten(request)
@@ -254,7 +255,7 @@ class Block:
             self.reducer = self._reducer(request, engine.model)
             self._extraction = engine.sweep(self.backward, self.reducer)
         except Exception as error:
-            self._error = error
+            self._error = without_frames(error)
         self.reducer.release()
 
     def extracted(self) -> Extraction:

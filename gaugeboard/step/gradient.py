@@ -15,6 +15,7 @@ from ..numerics.factors import working
 from ..numerics.sums import sq_norm, sq_norms_of
 from ..numerics.transfers import floats
 from ..support.stopwatch import OURS
+from ..support.tracebacks import without_frames
 from .norms import Norms
 
 _CHANGED_IN_BLOCK = (
@@ -90,7 +91,7 @@ class StepGradient:
             if grad is not None and self._arrivals is not None:
                 self._arrivals.setdefault(name, []).append(sq_norm(grad))
         except Exception as error:
-            self._error = error
+            self._error = without_frames(error)
 
     def stamp(self) -> None:
         """Call as a backward pass ends, so that later changes to `.grad` can be noticed."""
@@ -144,7 +145,7 @@ class StepGradient:
             copies = {name: tensor.clone() for name, tensor in tensors.items()} if whole else None
             self._kept = self._norms.own_squared(tensors, along), copies
         except Exception as error:
-            self._kept = error
+            self._kept = without_frames(error)
 
     def fetch(self, along: list[Tensor]) -> None:
         """Call as the step ends. A failure is left for whoever reads the gradient."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..capture.model import WatchedModel
 from ..capture.ranks import Ranks
+from ..support.tracebacks import without_frames
 from .batch import Batch
 from .events import EventLog
 from .examples import Examples
@@ -107,7 +108,7 @@ class Step:
         try:
             return self.find_groups()
         except Exception as error:
-            return error
+            return without_frames(error)
 
     @property
     def example_sq_norms(self) -> Tensor:

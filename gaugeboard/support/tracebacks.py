@@ -1,9 +1,12 @@
-"""Keeps our frames out of the tracebacks of the user's errors."""
+"""Keeps our frames out of the tracebacks of the user's errors, and out of those that we keep."""
 
+import traceback
 from collections.abc import Callable
 from functools import wraps
 from types import TracebackType
 from typing import Any
+
+from ..errors import GaugeboardError
 
 _PACKAGE = __name__.partition(".")[0]
 
@@ -53,3 +56,12 @@ def _without_ours(entry: TracebackType | None) -> TracebackType | None:
         if str(each.tb_frame.f_globals.get("__name__")).partition(".")[0] != _PACKAGE:
             first = TracebackType(first, each.tb_frame, each.tb_lasti, each.tb_lineno)
     return first
+
+
+def without_frames(error: Exception) -> Exception:
+    """For an error that we keep for later. Its frames would keep our tensors alive, and the
+    training's next allocation could then fail. A note still tells where it came from."""
+    if not isinstance(error, GaugeboardError):
+        vars(error)["__notes__"] = ["".join(traceback.format_tb(error.__traceback__))]
+    error.__context__ = error.__cause__ = None
+    return error.with_traceback(None)

@@ -47,10 +47,12 @@ def loader(*shape, **options):
     return DataLoader(TensorDataset(x, x.flatten(1)[:, -3:].argmax(1)), 8, **options)
 
 
-def classifier(make=mlp, shape=(6,), wrap=lambda model: model, half=None, fused=False, **loading):
+def classifier(
+    make=mlp, shape=(6,), wrap=lambda model: model, half=None, fused=False, rate=1e-2, **loading
+):
     model = make().cuda()
     wrapped, batches = wrap(model), loader(*shape, **loading)
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-2, fused=fused)
+    optimizer = torch.optim.AdamW(model.parameters(), rate, fused=fused)
     scaler = torch.amp.GradScaler(init_scale=2.0**20, enabled=half == torch.float16)
     for step, (x, y) in enumerate(batches):
         x, y = x.cuda(non_blocking=True), y.cuda(non_blocking=True)
@@ -260,7 +262,7 @@ def within_a_memory_limit():
         return nn.Sequential(nn.Linear(6, 4096), *layers, nn.Linear(4096, 3))
 
     is_first = not torch.cuda.max_memory_reserved()
-    model = classifier(wide).cpu()
+    model = classifier(wide, rate=1e-6).cpu()
     if is_first:
         limit = 1.1 * torch.cuda.max_memory_reserved()
         torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info()[1])

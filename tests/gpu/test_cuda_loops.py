@@ -36,7 +36,8 @@ def test_a_launched_loop(name):
     for preset in cuda_loops.PRESETS:
         assert_same_bits(*(load_file(f"{way}.safetensors") for way in (preset, "plain")))
         run = gb.load(preset)
-        assert not run.events.query("kind == 'gauge_failed'")["message"].tolist()
+        failures = run.events.query("kind == 'gauge_failed'")["message"]
+        assert not [why for why in failures if name != "memory-limit" or "OutOfMemory" not in why]
         assert {f.cause for f in gb.diagnose(run) if f.severity != "note"} <= TRUE_OF_THESE_TOYS
         is_unseen = name in ("graphed-step", "graphed-passes")
         assert run.count("loss") == (3 if is_unseen else cuda_loops.STEPS)

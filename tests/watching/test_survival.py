@@ -15,6 +15,7 @@ import pytest
 import torch
 import zoo
 from oracles import assert_matches_loop, backpropagate, board_for, loop, watch
+from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 from training import assert_same_bits, train
 
@@ -265,3 +266,24 @@ def test_a_users_gauge_that_fails_does_not_stop_the_others():
 
     run = watch(zoo.mlp(), [Broken(), q.GradNorm()], steps=2, strict=False)
     assert run.events["where"].tolist() == ["Broken"] * 2 and run.scalars["grad_norm"].notna().all()
+
+
+def test_a_gauge_that_runs_out_of_memory_holds_none_while_the_backward_pass_goes_on(monkeypatch):
+    case, ours, alive = zoo.plain(nn.Sequential(*(nn.Linear(6, 6) for _ in range(4))), 8, 6), [], []
+
+    def fail(*_):
+        ours.append(StorageWeakRef((tile := torch.ones(9)).untyped_storage()))
+        raise torch.OutOfMemoryError(f"No room beside {tile}.")
+
+    def note_gradient(module, inputs, output):
+        output.register_hook(lambda grad: ours.append(StorageWeakRef(grad.untyped_storage())))
+
+    monkeypatch.setattr(Reducer, "__call__", fail)
+    case.model[2].register_forward_hook(note_gradient)
+    with board_for(case.model, [q.GradVariance()], strict=False) as board:
+        loss = case.loss()
+        first = case.model[0].weight
+        first.register_hook(lambda _: alive.append([not each.expired() for each in ours]))
+        backpropagate(board, loss)
+    assert len(alive[-1]) >= 2 and not any(alive[-1])
+    assert "OutOfMemoryError" in "".join(gb.load(board.log_dir).events["message"])

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from ...adapters.torch.devices import chunk_size
 from ...adapters.transformers import setting
 from ...support.stopwatch import OURS
+from ...support.tracebacks import without_frames
 from ..ambient import measuring
 from ..forward import Forward
 from ..model import WatchedModel
@@ -47,7 +48,7 @@ class _Calls(TorchFunctionMode):
                 with OURS:
                     read(*args, **kwargs)
             except Exception as error:
-                self.watcher.error = error.with_traceback(None)
+                self.watcher.error = without_frames(error)
         return func(*args, **kwargs)
 
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from ...adapters.torch.autograd import result_shapes
 from ...adapters.torch.graph import Edge, Graph, Node, kind
 from ...numerics.factors import working
+from ...support.tracebacks import without_frames
 
 # These keep no tensors, so their backward can be called at any time and any number of times.
 _RESHAPES = {
@@ -105,7 +106,7 @@ class Gathered:
                 else:
                     self._totals[path.edges] = path, rows.clone()
         except Exception as error:
-            self._error = error
+            self._error = without_frames(error)
 
     def take(self) -> Tensor | None:
         if self._error is not None:

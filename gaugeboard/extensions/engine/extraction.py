@@ -13,6 +13,7 @@ from ...capture.ambient import measuring
 from ...numerics.factors import Dense, Factors, merged, working
 from ...numerics.transfers import to_host
 from ...support.stopwatch import OURS
+from ...support.tracebacks import without_frames
 from .broadcast import Gathered, spreads
 from .guard import Guard, sketch
 from .layout import Arrangement
@@ -107,6 +108,8 @@ class GradientHooks:
     def _on_site(
         self, site: Site, arrangement: Arrangement, gathered: Gathered | None, grad: Tensor
     ) -> None:
+        if self._extraction.error is not None:  # nothing would read these factors, or free them
+            return
         try:
             if self._copies:
                 grad = grad.detach().clone()
@@ -161,4 +164,6 @@ class GradientHooks:
                 if uses and name not in self._unserved and name in extraction.sketches:
                     extraction.offer(name, uses, grad, own)
         except Exception as error:
-            extraction.error = error
+            extraction.error = without_frames(error)
+            self._waiting.clear()
+            self._uses.clear()
