@@ -3,6 +3,7 @@
 import gc
 import json
 import threading
+import traceback
 from pathlib import Path
 
 import fine_tuning
@@ -139,6 +140,26 @@ def evaluate_and_reload(device):
             each.loss({name: tensor.to(device) for name, tensor in served.batch.items()})
 
 
+def until_a_token_is_out_of_range(device):
+    """The device is then lost. The script prints what it was told last, as Python would."""
+    model = nn.Sequential(nn.Embedding(9, 4), nn.Flatten(), nn.Linear(12, 2)).to(device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, foreach=False)
+    try:
+        for step in range(30):
+            tokens = torch.randint(9, (8, 3)) + 9 * (step == 25)
+            model(tokens.to(device)).square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    except (RuntimeError, IndexError):
+        print("The loss was 0.5, and is now:")
+        print(torch.ones(1, device=device).item())
+
+
+def assert_loss_of_the_device_is_explained(folder):
+    (ended,) = (each for each in gb.diagnose(folder) if each.cause == "ended_early")
+    assert "out of range" in ended.advice and gb.load(folder).count("loss") == 25
+
+
 def thread_of_the_backward_pass(device):
     x, threads = torch.ones(2, device=device, requires_grad=True), []
     x.register_hook(lambda _: threads.append(threading.get_ident()))
@@ -202,7 +223,13 @@ def main():
         "overflows": [in_little_memory("frozen", True, 2), in_little_memory("full", False, 1.05)],
         "own thread": thread_of_the_backward_pass(DEVICE) != threading.get_ident(),
     }
-    refusals, beyond = [], torch.tensor([2], device=DEVICE)
+    try:
+        with gb.watch("lost", quantities="auto"):
+            until_a_token_is_out_of_range(DEVICE)
+    except RuntimeError:
+        outcome["traceback"] = traceback.format_exc()
+    refusals, Backend.is_lost = [], False
+    beyond = torch.tensor([2], device=DEVICE)
     for attempt in (lambda x: x + torch.ones(2), lambda x: x.double(), lambda x: x[beyond], abs):
         try:
             attempt(torch.ones(2, device=DEVICE))

@@ -27,9 +27,11 @@ class Event:
         self.waits = self.operations = None
 
     def record(self, stream):
+        Backend.raise_if_lost()
         self.waits, self.operations = Backend.waits, Backend.operations
 
     def query(self):
+        Backend.raise_if_lost()
         return Backend.waits > self.waits
 
     def elapsed_time(self, end):
@@ -66,6 +68,11 @@ class Backend(_DummyBackendModule):
     waits = operations = timings = 0
     is_lost = False
     Event = Event
+
+    @classmethod
+    def raise_if_lost(cls):
+        if cls.is_lost:
+            raise RuntimeError("sim:0: device-side assert triggered.")
 
     def current_stream(self, device=None):
         return None
@@ -174,8 +181,7 @@ def compute(func, args, kwargs):
 
     args, kwargs = tree_map(unwrap, (args, kwargs))
     Backend.operations += 1
-    if Backend.is_lost:
-        raise RuntimeError("sim:0: device-side assert triggered.")
+    Backend.raise_if_lost()
     if torch.Tag.nondeterministic_seeded not in func.tags:
         try:
             return run_rounding_by_shape(func, args, kwargs)

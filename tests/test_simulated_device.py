@@ -105,6 +105,12 @@ def test_gauges_keep_within_the_memory_that_is_free(folder):
     assert "sim:0 has too little free memory" in "".join(full.events["message"])
 
 
+def test_a_lost_device_raises_in_the_script_and_is_explained(folder):
+    device_runs.assert_loss_of_the_device_is_explained(folder / "lost")
+    shown = json.loads((folder / "outcome.json").read_text())["traceback"]
+    assert "print(torch.ones(1, device=device).item())" in shown and "stopwatch" not in shown
+
+
 def test_the_device_refuses_what_a_real_one_would(folder):
     outcome = json.loads((folder / "outcome.json").read_text())
     reasons = "two devices", "float64", "out of bounds", "device-side assert"

@@ -125,7 +125,7 @@ class Contents:
     def _rows_of(self, name: tuple[str, int]) -> PaddedRows | None:
         values, mask = self._fetched[name], self._fetched.get("mask")
         if name[0] == "bits" or (self._units is not None and self._units.by_token):
-            mask = torch.ones_like(values, dtype=torch.bool)
+            mask = torch.from_numpy(np.ones(values.shape, bool))  # torch would wake its threads
         elif mask is None or mask.shape != values.shape:
             mask = ~(values == self._padding).flip(1).long().cumprod(1).flip(1).bool()
         return self._by_example(values, mask)

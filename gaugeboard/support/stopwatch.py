@@ -6,6 +6,7 @@ in the device's queue. The host's time stands in for that until the device has p
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from threading import get_ident
 from time import perf_counter
@@ -75,11 +76,12 @@ class Stopwatch:
     @property
     def seconds(self) -> float:
         """Reading this never waits for the device."""
-        while self._queued and self._queued[0][1].query():
-            start, end, on_host, booked, account = self._queued.popleft()
-            on_device = start.elapsed_time(end) / 1000
-            self._total += on_device - on_host
-            _book(on_device - booked, account)
+        with suppress(RuntimeError):  # the device is lost
+            while self._queued and self._queued[0][1].query():
+                start, end, on_host, booked, account = self._queued.popleft()
+                on_device = start.elapsed_time(end) / 1000
+                self._total += on_device - on_host
+                _book(on_device - booked, account)
         return self._total + (perf_counter() - self._since if self._depth else 0.0)
 
     def use_events(self, new_event: Callable[[], Any] | None) -> None:

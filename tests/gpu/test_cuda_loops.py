@@ -1,9 +1,11 @@
 """On a real GPU, a watched loop ends with the plain one's bits, and no gauge fails."""
 
+import subprocess
 import warnings
 from pathlib import Path
 
 import cuda_loops
+import device_runs
 import pytest
 import torch
 import zoo
@@ -42,6 +44,35 @@ def test_a_launched_loop(name):
         is_unseen = name in ("graphed-step", "graphed-passes")
         assert run.count("loss") == (3 if is_unseen else cuda_loops.STEPS)
         assert ("from step 3 on, which a CUDA graph" in str(gb.verdict(run))) == is_unseen
+
+
+def test_a_failed_kernel_ends_it_with_the_scripts_traceback_and_a_verdict(capfd):
+    script = "import device_runs\ndevice_runs.until_a_token_is_out_of_range('cuda')"
+    Path("train.py").write_text(script)
+    with pytest.raises(subprocess.CalledProcessError):
+        cuda_loops.in_new_process("-m", "gaugeboard", "run", "-o", "lost", "train.py")
+    said = capfd.readouterr().err
+    assert (
+        'File "train.py", line 2' in said.replace(f"{Path.cwd()}/", "") and "[ended_early]" in said
+    )
+    device_runs.assert_loss_of_the_device_is_explained("lost")
+
+
+def test_an_overflow_of_fp16_is_traced_to_its_module():
+    case = zoo.on_device(zoo.t5(dropout=0.1), "cuda")
+    optimizer = torch.optim.AdamW(case.model.parameters(), 1e-3, fused=True)
+    scaler, name = torch.amp.GradScaler(), "encoder.block.1.layer.1.DenseReluDense.wo"
+    with gb.watch("run", quantities="auto"):
+        for step in range(18):
+            case.model.get_submodule(name).weight.data *= 4e4 if step == 15 else 1
+            with torch.autocast("cuda", torch.float16):
+                loss = case.loss()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+    first = gb.diagnose("run")[0]
+    assert (first.cause, first.step, first.where) == ("fp16_overflow", 15, name)
 
 
 def test_a_boards_block_may_be_captured():

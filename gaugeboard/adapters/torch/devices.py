@@ -28,16 +28,14 @@ def event_source(device: torch.device) -> Callable[[], Any] | None:
     is_capturing = getattr(backend, "is_current_stream_capturing", bool)
 
     def new_event() -> Any:
-        if is_capturing():  # it would become a part of the script's CUDA graph
-            return None
-        event = backend.Event(enable_timing=True)
-        event.record(backend.current_stream(device))
-        return event
-
-    try:
-        new_event()
-    except (RuntimeError, NotImplementedError, TypeError):
+        # After a failed kernel every call raises, and that error is the script's to get.
+        with suppress(RuntimeError, TypeError):
+            if not is_capturing():  # it would become a part of the script's CUDA graph
+                event = backend.Event(enable_timing=True)
+                event.record(backend.current_stream(device))
+                return event
         return None
+
     return new_event
 
 

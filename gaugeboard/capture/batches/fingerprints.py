@@ -9,6 +9,7 @@ from torch import Tensor
 
 _SAMPLE = 512  # elements of a tensor that stand for it
 _WHOLE_ROW = 256
+_IN_CACHE = 2**14  # elements. A whole batch of pictures at once takes five times as long
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLACE = np.uint64(0x9E3779B97F4A7C15)
 
@@ -36,11 +37,13 @@ def digest(rows: Tensor) -> Tensor:
     return torch.cat([square.sum(1, dtype=dtype), square.sum(2, dtype=dtype), rest], 1)
 
 
-def _scrambled(values: np.ndarray) -> np.ndarray:
-    """SplitMix64's finaliser (Steele, Lea and Flood 2014)."""
+def _scramble(values: np.ndarray) -> np.ndarray:
+    """SplitMix64's finaliser (Steele, Lea and Flood 2014), in place."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
-    return values ^ (values >> np.uint64(31))
+        values ^= values >> np.uint64(shift)
+        values *= np.uint64(factor)
+    values ^= values >> np.uint64(31)
+    return values
 
 
 def row_keys(values: np.ndarray, real: np.ndarray | None = None) -> np.ndarray:
@@ -51,10 +54,14 @@ def row_keys(values: np.ndarray, real: np.ndarray | None = None) -> np.ndarray:
     >>> bool(a == b != c)
     True
     """
-    real = np.ones(values.shape, bool) if real is None else real
-    places = real.cumsum(1).astype(np.uint64) * _PLACE
-    terms = _scrambled(_scrambled(values.astype(np.int64).view(np.uint64)) + places)
-    return ((terms * real).sum(1, dtype=np.uint64) >> np.uint64(16)).astype(np.int64)
+    sums, height = np.empty(len(values), np.uint64), max(1, _IN_CACHE // max(1, values.shape[1]))
+    real = None if real is None or real.all() else real
+    places = np.arange(1, values.shape[1] + 1, dtype=np.uint64) * _PLACE
+    for rows in (slice(first, first + height) for first in range(0, len(values), height)):
+        terms = _scramble(values[rows].astype(np.int64).view(np.uint64))
+        terms += places if real is None else real[rows].cumsum(1, np.uint64) * _PLACE
+        sums[rows] = _scramble(terms).sum(1, where=True if real is None else real[rows])
+    return (sums >> np.uint64(16)).astype(np.int64)
 
 
 def sampling_stride(count: int, most: int) -> int:

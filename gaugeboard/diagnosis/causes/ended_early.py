@@ -6,6 +6,11 @@ from ..registry import Area, Cause, Findings, Run, found
 from ..signals import counted, script_ending
 
 LISTED = 3  # earlier ends
+_USUAL = "Read its traceback. Any earlier finding may be what led to it."
+_ON_A_DEVICE = (
+    "Look for a label, a token id or a position that is out of range. The GPU reports it late, so "
+    "this line may not be the one. CUDA_LAUNCH_BLOCKING=1, or a run on the CPU, shows which is."
+)
 
 
 @Cause(
@@ -59,7 +64,7 @@ def _latest_end(run: Run) -> Findings:
         "exception": (
             "warning",
             f"It ended with an exception. {ending.message}",
-            "Read its traceback. Any earlier finding may be what led to it.",
+            _ON_A_DEVICE if "device-side assert" in ending.message else _USUAL,
         ),
         "exit status": (
             "warning",
