@@ -51,6 +51,7 @@ class Workload(NamedTuple):
 
     def model(self, **options):
         kind = tf.AutoModelForSeq2SeqLM if "t5" in self.name else tf.AutoModelForCausalLM
+        torch.manual_seed(0)  # the peers' answers are held against another copy's
         if self.name == EXPERTS:
             return _experts().to(self.device)
         if self.random_weights:
@@ -84,7 +85,6 @@ class Workload(NamedTuple):
 
 def _experts():
     """A Mixtral of 42 million parameters, from a random start."""
-    torch.manual_seed(0)
     sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 4}
     heads = {"num_attention_heads": 8, "num_key_value_heads": 2}
     return tf.MixtralForCausalLM(tf.MixtralConfig(vocab_size=32128, **sizes, **heads))
