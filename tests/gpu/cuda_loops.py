@@ -33,8 +33,8 @@ class Recurrent(nn.Module):
         return self.head(self.rnn(x)[0][:, -1])
 
 
-def mlp():
-    return nn.Sequential(nn.Linear(6, 32), nn.ReLU(), nn.Dropout(0.1), nn.Linear(32, 3))
+def mlp(dropout=0.1):
+    return nn.Sequential(nn.Linear(6, 32), nn.ReLU(), nn.Dropout(dropout), nn.Linear(32, 3))
 
 
 def cnn():
@@ -120,9 +120,9 @@ def on_side_stream():
     return model
 
 
-def compiled(**options):
+def compiled(dropout=0.1, **options):
     torch.compiler.reset()
-    return classifier(wrap=partial(torch.compile, **options))
+    return classifier(partial(mlp, dropout), wrap=partial(torch.compile, **options))
 
 
 def graphed_model():
@@ -290,7 +290,8 @@ LOOPS = {
     "default-device": on_default_device,
     "side-stream": on_side_stream,
     "inductor": compiled,
-    "reduce-overhead": partial(compiled, mode="reduce-overhead"),
+    # With dropout, this mode does not always repeat itself even unwatched.
+    "reduce-overhead": partial(compiled, dropout=0.0, mode="reduce-overhead"),
     "graphed-model": graphed_model,
     "graphed-later": graphed_after_a_first_call,
     "graphed-step": graphed_step,

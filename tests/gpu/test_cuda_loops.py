@@ -52,9 +52,8 @@ def test_a_failed_kernel_ends_it_with_the_scripts_traceback_and_a_verdict(capfd)
     with pytest.raises(subprocess.CalledProcessError):
         cuda_loops.in_new_process("-m", "gaugeboard", "run", "-o", "lost", "train.py")
     said = capfd.readouterr().err
-    assert (
-        'File "train.py", line 2' in said.replace(f"{Path.cwd()}/", "") and "[ended_early]" in said
-    )
+    print(said)
+    assert 'train.py", line 2' in said and "[ended_early]" in said and "lost sys.stderr" not in said
     device_runs.assert_loss_of_the_device_is_explained("lost")
 
 

@@ -63,6 +63,17 @@ def test_a_capture_takes_in_nothing_of_ours_and_the_verdict_names_the_gap(has_bo
     assert "from step 2 on, which a CUDA graph replays" in verdict.not_checked[0]
 
 
+def test_a_script_can_print_though_the_device_no_longer_answers(monkeypatch, capsys):
+    def fail():
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+    with gb.watch("log"), monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "is_initialized", lambda: True)
+        patch.setattr(torch.cuda, "is_current_stream_capturing", fail)
+        print("Traceback")
+    assert capsys.readouterr().out == "Traceback\n"
+
+
 def test_a_model_that_replays_a_graph_is_not_run_again(monkeypatch):
     replays = []
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", replays.append)

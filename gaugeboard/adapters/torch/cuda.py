@@ -14,7 +14,10 @@ from .modules import hidden_hooks_lifted
 
 def is_capturing() -> bool:
     """Nothing is computed while a CUDA graph is captured, and a wait for the device ends it."""
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    try:
+        return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    except RuntimeError:  # a kernel has failed, and the script must still be able to say so
+        return False
 
 
 def after_capture(callback: Callable[[], None]) -> None:
