@@ -52,4 +52,5 @@ if __name__ == "__main__":
     args = parser.parse_args()
     options = {"device": args.device, "random_weights": args.random_weights}
     chosen = [WORKLOADS[name]._replace(**options) for name in args.workloads]
-    show([measure(workload, args.quantities, args.steps, args.budget) for workload in chosen])
+    for workload in chosen:
+        show([measure(workload, args.quantities, args.steps, args.budget)])

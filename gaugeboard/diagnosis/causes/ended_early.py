@@ -1,3 +1,4 @@
+from ...log.facts import FAILED_KERNEL
 from ...log.folders import UNWRITTEN_FILE
 from ...log.run import EarlierEnd, earlier_ends
 from ..finding import Severity
@@ -64,7 +65,7 @@ def _latest_end(run: Run) -> Findings:
         "exception": (
             "warning",
             f"It ended with an exception. {ending.message}",
-            _ON_A_DEVICE if "device-side assert" in ending.message else _USUAL,
+            _ON_A_DEVICE if FAILED_KERNEL in ending.message else _USUAL,
         ),
         "exit status": (
             "warning",
