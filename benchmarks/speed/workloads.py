@@ -21,6 +21,7 @@ import transformers as tf
 
 import gaugeboard as gb
 from gaugeboard import corpus
+from gaugeboard.usage.script import SCRIPT
 from gaugeboard.watching import overhead
 
 warnings.simplefilter("ignore")
@@ -153,7 +154,8 @@ def stepper(workload, quantities=None, **options):
         optimizer.zero_grad()
 
     step.board = board
-    return step
+    # A board would take the plain model for a copy of its own, and examine it in a plain step.
+    return step if board else SCRIPT.inside()(step)
 
 
 def seconds(function):

@@ -1,6 +1,7 @@
 """The one way in which we change another library. docs/architecture.md lists every use."""
 
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,11 +26,13 @@ def wrapped(
     """
     with _LOCK:
         patch = _Patch(target, name, around, threading.get_ident() if this_thread_only else None)
+    is_exiting = sys.is_finalizing  # by then, this module's names may be gone
     try:
         yield
     finally:
-        with _LOCK:
-            patch.undo(target, name)
+        if not is_exiting():
+            with _LOCK:
+                patch.undo(target, name)
 
 
 class _Patch:

@@ -1,5 +1,6 @@
 """Hooks into the whole process, and tells each trained model's `ModelUse` of what concerns it."""
 
+import atexit
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -82,6 +83,11 @@ class ScriptEvents:
                         for use in list(self.uses):
                             self.remove(use)
                         self._forget()
+
+    def let_go(self) -> None:
+        """A board may still be open as Python exits, and nothing of ours can run after that."""
+        self._readers = 0
+        self._patches.close()
 
     def _hook(self) -> None:
         import_all(f"{__package__}.observers")
@@ -329,6 +335,7 @@ class ScriptEvents:
 
 
 SCRIPT = ScriptEvents()  # a process has one, as it has one set of global hooks
+atexit.register(SCRIPT.let_go)
 
 
 def _calling_wrapper(model: nn.Module) -> nn.Module:

@@ -4,6 +4,8 @@ import copy
 import gc
 import io
 import pickle
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -123,3 +125,22 @@ def test_the_users_graph_is_not_kept_until_the_next_collection(make, preset):
             assert alive() is None
     finally:
         gc.enable()
+
+
+NEVER_CLOSED = """
+import torch, gaugeboard as gb
+model = torch.nn.Linear(3, 2)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+board = gb.Board(model, optimizer, log_dir="log", quantities="auto")
+for _ in range(5):
+    with board(loss := model(torch.randn(4, 3)).square().mean()):
+        loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+@pytest.mark.slow
+def test_python_exits_quietly_with_a_board_still_open():
+    done = subprocess.run([sys.executable, "-c", NEVER_CLOSED], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "") and gb.load("log").count("loss") == 5
