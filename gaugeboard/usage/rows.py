@@ -94,12 +94,12 @@ def excerpt_of(forward: Forward) -> Excerpt:
         # A picture or a table's numbers belong to the row. What goes by token may be a mask.
         others = (t for t in inputs[1:] if t.is_floating_point())
         by_row_only = (t for t in others if t.ndim > 3 or t.ndim > 1 and t.shape[:2] != main.shape)
-        if beside := [digest(t).long() for t in by_row_only]:
+        if beside := [digest(t) for t in by_row_only]:
             by_row["bits_beside"] = torch.cat(beside, 1)
         kept = {name: tensor.clone() for name, tensor in ({"tokens": main} | by_row).items()}
         return kept | pictures_among(forward.inputs())
     values = (main, *(other for other in inputs[1:] if other.is_floating_point()))
-    bits = torch.cat([digest(tensor).long() for tensor in values], 1)
+    bits = torch.cat([digest(tensor) for tensor in values], 1)
     excerpt = {"bits": bits, "features": _features_of(main)}
     labels = forward.named_input("labels")
     if (
