@@ -4,6 +4,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ import gaugeboard as gb
 from gaugeboard.integrations import GaugeboardCallback
 from gaugeboard.log.facts import Stalled
 from gaugeboard.watching import notifier
+from gaugeboard.watching.stalls import StallWatch
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="fork, sh")]
 
@@ -122,3 +124,11 @@ def test_neither_an_evaluation_nor_what_follows_the_loop_is_a_stall():
     with is_judged, ThreadPoolExecutor() as elsewhere:  # pytest's own loop would be around it
         elsewhere.submit(main).result()
     assert not gb.load("log").facts_of(Stalled)
+
+
+def test_a_rank_that_goes_on_first_keeps_its_line_in_the_report():
+    events = mock.Mock(last_logged_step=5)
+    watch = StallWatch(events, stated_seconds=1)
+    for second in ("", "train.py:24", ""):
+        watch._report({"0": "train.py:31", "1": second})
+    assert [call.args[0].lines["1"] for call in events.fact.call_args_list] == ["", "train.py:24"]
