@@ -27,9 +27,8 @@ Nudge = Callable[[int, Tensor], Tensor | None]
 
 def noise_like(tensor: Tensor) -> Tensor:
     """Noise as large as the tensor's values, drawn without touching the user's random streams."""
-    values = torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(
-        tensor
-    )
+    generator = torch.Generator().manual_seed(0)
+    values = torch.randn(tensor.shape, generator=generator, device="cpu").to(tensor)
     return values * tensor.float().square().mean().sqrt().clamp(min=0.02).to(tensor)
 
 
@@ -128,9 +127,8 @@ class Experiment:
         if forward.main_input is not None and forward.main_input.is_floating_point():
             return self.predict(with_noise(forward, lambda noise: noise * amount))
         # Padding may be embedded as zeros, and a norm layer makes much of any shake of those.
-        return self.predict(
-            forward, lambda *_: torch.tensor(amount, device="cpu"), spares_zeros=True
-        )
+        shake = torch.tensor(amount, device="cpu")
+        return self.predict(forward, lambda *_: shake, spares_zeros=True)
 
 
 def _has_statistics(module: nn.Module) -> bool:

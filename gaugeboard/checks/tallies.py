@@ -58,9 +58,7 @@ class Tally:
         self._stretches: deque[_Stretch] = deque()
         self._last_step = first_step - 1
         self._sums, self._rows = torch.zeros(0, device="cpu"), 0  # of the targets, by column
-        self._recent = torch.zeros(
-            0, 0, dtype=torch.float64, device="cpu"
-        )  # targets, for their median
+        self._recent = torch.zeros(0, 0, device="cpu").double()  # targets, for their median
         self._has_guesses = True
         self.options: dict[str, Any] = {}
         self.has_samples = self.is_weighted = self.from_a_layer = self.is_by_row = False

@@ -1,5 +1,6 @@
 """What early batches of text hold: how the labels line up, padding, and special tokens."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -48,6 +49,10 @@ class TokenSequences(Check):
         step.events.fact(Tokens(rows=rows, width=width, **found))
 
 
+def _among(ids: Tensor, tokens: Iterable[int]) -> Tensor:
+    return torch.isin(ids, torch.tensor([*tokens], dtype=torch.long, device="cpu"))
+
+
 def _padding_labels(batch: TokenBatch, words: Vocabulary) -> Tensor:
     """Where a label that counts lies in the padding, or is padding."""
     assert batch.scored is not None
@@ -68,9 +73,7 @@ def _padding_labels(batch: TokenBatch, words: Vocabulary) -> Tensor:
         if token in declared or within.sum() > GUESSED_PADDING_SHARE * batch.keep.sum():
             found |= within
     # A prompt, or what is not masked, may have been given the padding's id in place of -100.
-    is_padding = batch.keep & torch.isin(
-        batch.labels, torch.tensor([*declared], dtype=torch.long, device="cpu")
-    )
+    is_padding = batch.keep & _among(batch.labels, declared)
     runs_on = is_padding & is_padding.roll(1, 1) & (batch.labels != ids[:, :width])
     if batch.predicts_tokens and runs_on.sum() > GUESSED_PADDING_SHARE * batch.keep.sum():
         found |= runs_on
@@ -92,20 +95,17 @@ def _padding(batch: TokenBatch, words: Vocabulary, padding: Tensor) -> dict[str,
 
 def _ends(batch: TokenBatch, words: Vocabulary, padding: Tensor) -> dict[str, Any]:
     assert batch.scored is not None
-    ends = torch.tensor(words.ends, dtype=torch.long, device="cpu")
     # A configuration has an end token by default, which the data may know nothing of.
     in_use = words.tokenizer is not None or bool(getattr(words.config, "name_or_path", None))
-    in_use = in_use or any(torch.isin(s.ids, ends).any() for s in (batch.source, batch.scored))
+    in_use = in_use or any(_among(s.ids, words.ends).any() for s in (batch.source, batch.scored))
     if batch.offset != 1 or not words.ends or not in_use:
         return {}
     keep, width = batch.keep & ~padding, batch.labels.shape[1]
     from_the_end = keep.flip(1).cumsum(1).flip(1)
-    closing = torch.tensor(
-        sorted(words.special - {*words.padding, *words.unknown}), dtype=torch.long, device="cpu"
-    )
-    closed = torch.isin(batch.labels, closing) & (from_the_end <= LAST_LABELS)
+    closing = words.special - {*words.padding, *words.unknown}
+    closed = _among(batch.labels, closing) & (from_the_end <= LAST_LABELS)
     sentinels = batch.scored is not batch.source  # T5's targets are full of special tokens
-    is_end = keep & (torch.isin(batch.labels, ends) | (closed & (not sentinels)))
+    is_end = keep & (_among(batch.labels, words.ends) | (closed & (not sentinels)))
     last = width - 1 - keep.flip(1).long().argmax(1)
     short = last < batch.scored.ids.shape[1] - 2 + sentinels
     if batch.mask is not None and not sentinels:
@@ -142,11 +142,7 @@ def _starts(batch: TokenBatch, words: Vocabulary) -> dict[str, Any]:
 def _unknown(batch: TokenBatch, words: Vocabulary) -> dict[str, Any]:
     ids = batch.source.ids
     real = ids if batch.mask is None else ids[batch.mask]
-    real = real[
-        ~torch.isin(
-            real, torch.tensor([*words.padding, *words.ends], dtype=torch.long, device="cpu")
-        )
-    ]
+    real = real[~_among(real, [*words.padding, *words.ends])]
     if not len(real) or (words.tokenizer is None and words.model is None):
         return {}
     if words.tokenizer is not None:

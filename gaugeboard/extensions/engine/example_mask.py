@@ -21,9 +21,7 @@ class ExampleMask:
     """
 
     def __init__(self, run: Replayed, graph: Graph, capture: Capture, size: int, axis: int) -> None:
-        self.keep = torch.ones(
-            size, dtype=torch.bool, device="cpu"
-        )  # by row, or else by row and position
+        self.keep = torch.ones(size, device="cpu").bool()  # by row, or else by row and position
         # Not an attribute: the graph's hooks hold this object, which must not hold the graph.
         places: dict[Edge, tuple[torch.Size, Layout]] = {}
 

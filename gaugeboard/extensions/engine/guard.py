@@ -17,9 +17,8 @@ TRUSTED_AFTER, CHECKED_EVERY = 3, 10  # passes
 
 @lru_cache(maxsize=256)
 def _direction(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.randn(length, generator=torch.Generator().manual_seed(length), device="cpu").to(
-        device, dtype
-    )
+    generator = torch.Generator().manual_seed(length)
+    return torch.randn(length, generator=generator, device="cpu").to(device, dtype)
 
 
 def sketch(grad: Tensor) -> Tensor:

@@ -116,15 +116,10 @@ def seeded_replay(
         if isinstance(m, nn.Embedding) and "weight" in slots
     ]
     extra = [replay.parameters[n].requires_grad_() for n in set(tables) - replay.trainable.keys()]
-    generator = torch.Generator().manual_seed(0)
+    drawn = partial(torch.randn, generator=torch.Generator().manual_seed(0), device="cpu")
     with replay.active(calls=True), ExitStack() as hooks:
         run = replay.run(forward, input_gradient=True)
-        run.seed(
-            {
-                i: torch.randn(run.results[i].shape, generator=generator, device="cpu")
-                for i in results
-            }
-        )
+        run.seed({i: drawn(run.results[i].shape) for i in results})
         graph = Graph(edge.node for edge in run.seeds)
         mask = ExampleMask(run, graph, capture, size, axis)
         sites = find_sites(graph, capture, [run.forward], names, demoted)
