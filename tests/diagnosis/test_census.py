@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import gaugeboard as gb
+from gaugeboard.launch.object_scan import ObjectScan
 from gaugeboard.log.result_facts import DataSeen
 from gaugeboard.usage import source_texts
 
@@ -224,7 +225,8 @@ def test_pictures_with_as_many_channels_as_their_text_has_tokens():
 @pytest.mark.parametrize(
     ("rate", "expected"), [(0.03, "special_tokens note"), (0.0, "special_tokens")]
 )
-def test_one_token_that_fills_the_text_where_there_is_no_tokenizer(rate, expected):
+def test_one_token_that_fills_the_text_where_there_is_no_tokenizer(rate, expected, monkeypatch):
+    monkeypatch.setattr(ObjectScan, "tokenizer_of", lambda *_: None)  # another test's may live on
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
     model = tf.LlamaForCausalLM(tf.LlamaConfig(vocab_size=17, num_hidden_layers=1, **sizes))
     optimizer = torch.optim.Adam(model.parameters(), rate)
