@@ -90,7 +90,7 @@ def measuring(devices: Iterable[torch.device]) -> AbstractContextManager[Any]:
 
 @contextmanager
 def _without_autocast(devices: list[str]) -> Iterator[None]:
-    """`torch.autocast` takes ten times as long to enter, and a hook does so for each module."""
+    """`torch.autocast` is slow to enter, and a hook comes here for each module."""
     try:
         for device in devices:
             torch.set_autocast_enabled(device, False)

@@ -55,9 +55,11 @@ def sq_norms_of(tensors: Mapping[str, Tensor]) -> Numbers:
 
 def joint_sq_norm(tensors: Sequence[Tensor]) -> Tensor:
     """The sum of their `sq_norm`s, in fewer operations still. There must be some."""
-    runs = [] if _suit_one_kernel(tensors) else list(map(_short_form, tensors))
+    if _suit_one_kernel(tensors):
+        return _sq_norms(tensors).sum()
+    runs = list(map(_short_form, tensors))
     short = [each for each in runs if each is not None]
-    if len(short) < len(tensors) or len({(each.device, each.dtype) for each in short}) > 1:
+    if len(short) < len(runs) or len({(each.device, each.dtype) for each in short}) > 1:
         return _sq_norms(tensors).sum()
     flat = joined(short).double()
     return flat.dot(flat)

@@ -52,7 +52,6 @@ def test_a_failed_kernel_ends_it_with_the_scripts_traceback_and_a_verdict(capfd)
     with pytest.raises(subprocess.CalledProcessError):
         cuda_loops.in_new_process("-m", "gaugeboard", "run", "-o", "lost", "train.py")
     said = capfd.readouterr().err
-    print(said)
     assert 'train.py", line 2' in said and "[ended_early]" in said and "lost sys.stderr" not in said
     device_runs.assert_loss_of_the_device_is_explained("lost")
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 _SAMPLE = 512  # elements of a tensor that stand for it
 _WHOLE_ROW = 256
-_IN_CACHE = 2**14  # elements. A whole batch of pictures at once takes five times as long
+_IN_CACHE = 2**14  # elements. A whole batch of pictures at once takes three times as long
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PLACE = np.uint64(0x9E3779B97F4A7C15)
 
